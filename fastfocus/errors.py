@@ -1,0 +1,33 @@
+"""The one exception that stands for a user's mistake."""
+
+import contextlib
+import difflib
+from collections.abc import Iterable, Iterator
+
+
+class InputError(ValueError):
+    """A setting, file or folder cannot be used. The message names the cause."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, offering the nearest that is."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(name, choices, n=1, cutoff=0.6 if len(choices) < 16 else 0)
+    advice = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
+    return InputError(f"Unknown {kind} '{name}'. {advice}")
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Turns a failed import into the command that installs what is missing."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{error.name} is needed for {feature}. In a clone of fastfocus, run: "
+            f'pip install ".[{extra}]"'
+        ) from None
+
+
+class Stopped(Exception):
+    """A signal or the time limit ended the job early. What was done is saved."""

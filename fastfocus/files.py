@@ -1,0 +1,57 @@
+"""Where shipped and cached files live, and how a file is read and replaced safely."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from fastfocus.errors import InputError
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries envs/ and configs/ inside the package; a checkout has them beside it.
+_ROOT = _PACKAGE if (_PACKAGE / "envs").is_dir() else _PACKAGE.parent
+ENVS = _ROOT / "envs"
+CONFIGS = _ROOT / "configs"
+
+
+def cache_folder() -> Path:
+    """Generated datasets and compiled programs. Safe to delete."""
+    return Path(os.environ.get("FASTFOCUS_CACHE") or platformdirs.user_cache_dir("fastfocus"))
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path that becomes `path` once it is complete and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def short_hash(value: object, length: int = 8) -> str:
+    """A stable name for plain data."""
+    text = json.dumps(value, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:length]

@@ -1,0 +1,1 @@
+"""The ant, the mazes and the engines that step them."""

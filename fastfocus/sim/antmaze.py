@@ -1,0 +1,92 @@
+"""The AntMaze task: reach an unobserved goal, for a reward of 1."""
+
+import dataclasses
+
+import chex
+import flax.struct
+import jax
+import jax.numpy as jnp
+
+from fastfocus.errors import unknown
+from fastfocus.sim.c_engine import CEngine
+from fastfocus.sim.interface import State, select
+from fastfocus.sim.maze import GOAL_RADIUS, Maze
+from fastfocus.sim.model import ACTIONS, POSITIONS, VELOCITIES, Engine, near_walls
+
+REST_POSE = (0, 0, 0.75, 1, *[0] * 11)
+
+
+@flax.struct.dataclass
+class Hidden:
+    goal: jax.Array
+    warmstart: jax.Array
+
+
+def resolve_physics(physics: str) -> str:
+    if physics == "auto":
+        return "mujoco" if jax.default_backend() == "cpu" else "mjx"
+    if physics not in ("mujoco", "mjx"):
+        raise unknown("physics", physics, ("auto", "mjx", "mujoco"))
+    return physics
+
+
+def make_engine(physics: str, threads: int = 0) -> Engine:
+    if resolve_physics(physics) == "mujoco":
+        return CEngine(threads)
+    from fastfocus.sim.mjx_engine import mjx_engine  # A second to import.
+
+    return mjx_engine
+
+
+@dataclasses.dataclass(frozen=True)
+class AntMaze:
+    maze: Maze
+    engine: Engine
+    episode_steps: int
+    # "wsrl" moves the goal as WSRL's fork of D4RL does.
+    goal: str = "d4rl"
+    observation_size: int = POSITIONS + VELOCITIES
+    action_size: int = ACTIONS
+
+    def draw_goal(self, key: jax.Array) -> jax.Array:
+        first, second = jax.random.uniform(key, (2, 2))
+        goal = self.maze.centre(self.maze.goal) + first + second / 2
+        if self.goal == "d4rl":
+            return goal
+        # The fork floors at 0, which in its mazes is the first row or column of cells.
+        return jnp.maximum(goal - 1, self.maze.centre(jnp.ones(2)))
+
+    def reset(self, key: jax.Array, active: jax.Array | bool = True) -> State:
+        position_key, velocity_key, goal_key = jax.random.split(key, 3)
+        jitter = jax.random.uniform(position_key, (POSITIONS,), minval=-0.1, maxval=0.1)
+        position = jnp.array(REST_POSE) + jitter
+        position = position.at[3:7].divide(jnp.linalg.norm(position[3:7]))
+        velocity = 0.1 * jax.random.normal(velocity_key, (VELOCITIES,))
+        return self.state_from(jnp.concatenate([position, velocity]), goal_key)
+
+    def state_from(self, observation: jax.Array, key: jax.Array) -> State:
+        """The start of an episode at this observation, with a fresh goal."""
+        chex.assert_shape(observation, (self.observation_size,))
+        hidden = Hidden(self.draw_goal(key), jnp.zeros(VELOCITIES, jnp.float32))
+        return State.first(jnp.asarray(observation, jnp.float32), hidden)
+
+    def step(self, state: State, action: jax.Array, active: jax.Array | bool = True) -> State:
+        chex.assert_shape(action, (self.action_size,))
+        observation, warmstart = self.engine(
+            state.observation,
+            state.hidden.warmstart,
+            jnp.asarray(action, jnp.float32),
+            near_walls(self.maze, state.observation[:2]),
+            jnp.asarray(active),
+        )
+        arrived = jnp.linalg.norm(observation[:2] - state.hidden.goal) <= GOAL_RADIUS
+        stepped = State(
+            observation=observation,
+            reward=arrived.astype(jnp.float32),
+            terminated=arrived,
+            truncated=(state.steps + 1 >= self.episode_steps) & ~arrived,
+            success=jnp.maximum(state.success, arrived),
+            steps=state.steps + 1,
+            hidden=state.hidden.replace(warmstart=warmstart),
+        )
+        return select(active, stepped, state)

@@ -1,0 +1,78 @@
+"""MuJoCo's C engine, stepping every vmapped ant in one batched callback."""
+
+import collections
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from mujoco.batch import Batch
+
+from fastfocus.sim.model import NEAR_WALLS, POSITIONS, SUBSTEPS, add_wall, ant_spec
+
+# By thread count. Not thread-local: XLA's threads lose their Python state after each callback.
+_idle: dict[int, list[Batch]] = collections.defaultdict(list)
+
+
+@functools.cache
+def movable_wall_model() -> mujoco.MjModel:
+    spec = ant_spec()
+    for _ in range(NEAR_WALLS):
+        add_wall(spec, spec.worldbody.add_body(mocap=True))
+    return spec.compile()
+
+
+@contextlib.contextmanager
+def _borrow(size: int, threads: int) -> Iterator[Batch]:
+    """A Batch serves one caller at a time, and several devices call back at once."""
+    try:
+        batch = _idle[threads].pop()
+    except IndexError:
+        batch = None
+    if batch is None or batch.nsim < size:
+        batch = Batch(movable_wall_model(), size, threads)
+    yield batch
+    _idle[threads].append(batch)
+
+
+@dataclasses.dataclass(frozen=True)
+class CEngine:
+    # 0 means every core.
+    threads: int = 0
+
+    def __call__(
+        self,
+        observation: jax.Array,
+        warmstart: jax.Array,
+        action: jax.Array,
+        walls: jax.Array,
+        active: jax.Array,
+    ) -> tuple[jax.Array, jax.Array]:
+        # One array each way: a callback's overhead is per array.
+        state = jnp.concatenate([observation, warmstart])
+        inputs = jnp.concatenate([state, action, walls.ravel(), active[None]])
+        like = jax.ShapeDtypeStruct(state.shape, state.dtype)
+        state = jax.pure_callback(self._step, like, inputs, vmap_method="expand_dims")
+        return state[: observation.size], state[observation.size :]
+
+    def _step(self, packed: jax.Array) -> np.ndarray:
+        """Keeps nothing between calls. An ant that is inactive or not finite comes back as NaN."""
+        inputs = np.asarray(packed)
+        live = (inputs[..., -1] > 0) & np.isfinite(inputs).all(-1)
+        model = movable_wall_model()
+        bounds = np.cumsum([POSITIONS, model.nv, model.nv, model.nu])
+        result = np.full((*live.shape, bounds[2]), np.nan, inputs.dtype)
+        count, values = int(live.sum()), np.hsplit(inputs[live][:, :-1], bounds)
+        if count:
+            with _borrow(count, self.threads) as batch:
+                state = (batch.qpos[:count], batch.qvel[:count], batch.qacc_warmstart[:count])
+                fields = (*state, batch.ctrl[:count], batch.mocap_pos[:count])
+                for field, value in zip(fields, values, strict=True):
+                    field[...] = value.reshape(field.shape)
+                batch.step(np.arange(count), nstep=SUBSTEPS)
+                result[live] = np.hstack(state)
+        return result
