@@ -1,0 +1,1 @@
+"""Networks, losses and learners, each written for one lane."""

@@ -1,0 +1,136 @@
+"""A learner's state, and the interface that the loops drive it through."""
+
+import operator
+from collections.abc import Mapping
+from typing import Protocol
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from fastfocus.agents.networks import Networks, Params, Scaling
+from fastfocus.agents.policy import Policy
+from fastfocus.config.settings import TRACED, Config
+from fastfocus.transitions import Batch
+
+_ADAM = optax.scale_by_adam()
+
+
+@flax.struct.dataclass
+class Knobs:
+    """One lane's values of the settings in `TRACED`."""
+
+    actor_rate: jax.Array
+    critic_rate: jax.Array
+    temperature_rate: jax.Array
+    multiplier_rate: jax.Array
+    polyak: jax.Array
+    target_entropy: jax.Array
+    target_gap: jax.Array
+    cloning: jax.Array
+    expectile: jax.Array
+    advantage_scale: jax.Array
+    window: jax.Array
+    exploration: jax.Array
+    kappa: jax.Array
+    period: jax.Array
+
+    @classmethod
+    def of(cls, config: Config) -> "Knobs":
+        values = {name.partition(".")[2]: operator.attrgetter(name)(config) for name in TRACED}
+        return cls(
+            **{
+                key: np.asarray(x, np.int32 if type(x) is int else np.float32)
+                for key, x in values.items()
+            }
+        )
+
+    def rate(self, part: str) -> jax.Array:
+        return getattr(self, f"{'critic' if part == 'value' else part}_rate")
+
+
+@flax.struct.dataclass
+class Model:
+    """What acting and auditing need."""
+
+    # By part: "actor" and "critic"; SAC's "temperature" and "multiplier"; IQL's "value".
+    params: dict[str, Params]
+    target: Params
+    scaling: Scaling
+
+    def policy(self, networks: Networks, observations: jax.Array) -> Policy:
+        return networks.policy(self.params["actor"], self.scaling(observations))
+
+    def q(self, networks: Networks, observations: jax.Array, actions: jax.Array) -> jax.Array:
+        heads = networks.stacked(self.params["critic"])
+        return networks.q(heads, self.scaling(observations), actions)
+
+    def scaled(self, batch: Batch) -> Batch:
+        return batch.replace(
+            observations=self.scaling(batch.observations),
+            next_observations=self.scaling(batch.next_observations),
+        )
+
+
+@flax.struct.dataclass
+class Learner:
+    model: Model
+    moments: dict[str, optax.OptState]
+
+    @classmethod
+    def start(cls, params: dict[str, Params], scaling: Scaling) -> "Learner":
+        moments = {part: _ADAM.init(values) for part, values in params.items()}
+        return cls(Model(params, params["critic"], scaling), moments)
+
+    def descend(self, gradients: Mapping[str, Params], knobs: Knobs) -> "Learner":
+        """One Adam step for each part that has a gradient."""
+        params, moments = dict(self.model.params), dict(self.moments)
+        for part, gradient in gradients.items():
+            direction, moments[part] = _ADAM.update(gradient, moments[part])
+            params[part] = optax.tree.add_scale(params[part], -knobs.rate(part), direction)
+        return Learner(self.model.replace(params=params), moments)
+
+    def move_target(self, knobs: Knobs) -> "Learner":
+        critic, target = self.model.params["critic"], self.model.target
+        target = optax.incremental_update(critic, target, knobs.polyak)
+        return self.replace(model=self.model.replace(target=target))
+
+
+@flax.struct.dataclass
+class Metrics:
+    """From one update. A learner leaves at 0 what it does not have."""
+
+    q: jax.Array
+    td_loss: jax.Array
+    actor_loss: jax.Array
+    entropy: jax.Array
+    temperature: jax.Array
+    gap: jax.Array
+    multiplier: jax.Array
+    value_loss: jax.Array
+
+    @classmethod
+    def zeros(cls) -> "Metrics":
+        return cls(*jnp.zeros(8))
+
+
+class Algorithm(Protocol):
+    @property
+    def networks(self) -> Networks: ...
+
+    def init(self, key: jax.Array, scaling: Scaling) -> Learner: ...
+
+    def pretrain(
+        self, key: jax.Array, learner: Learner, batch: Batch, knobs: Knobs
+    ) -> tuple[Learner, Metrics]:
+        """One offline update."""
+
+    def finetune(
+        self, key: jax.Array, learner: Learner, batch: Batch, pool: jax.Array, knobs: Knobs
+    ) -> tuple[Learner, Metrics]:
+        """The updates of one online step, on a batch of (slices, rows).
+
+        `pool` marks the heads that may form targets: (slices, heads), or (slices, rows, heads).
+        """

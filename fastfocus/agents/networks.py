@@ -1,0 +1,149 @@
+"""The actor and the critic ensemble that every learner shares."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import flax.linen as nn
+import flax.struct
+import jax
+import jax.numpy as jnp
+
+from fastfocus.agents.policy import Policy
+from fastfocus.blocks import map_blocks
+from fastfocus.config.settings import Agent
+
+Params = Any
+Result = TypeVar("Result")
+_GAIN = math.sqrt(2)
+
+
+def _output(size: int, name: str) -> nn.Dense:
+    # Q is near -500, where reduced precision steps by whole numbers.
+    init = nn.initializers.orthogonal(_GAIN)
+    return nn.Dense(size, kernel_init=init, precision="highest", name=name)
+
+
+class Trunk(nn.Module):
+    widths: tuple[int, ...]
+    settings: Agent
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        for layer, width in enumerate(self.widths):
+            gain = self.settings.last_gain if layer == len(self.widths) - 1 else _GAIN
+            dense = nn.Dense(
+                width, kernel_init=nn.initializers.orthogonal(gain), dtype=self.settings.precision
+            )
+            x = dense(x).astype(jnp.float32)
+            x = nn.relu(nn.LayerNorm(epsilon=1e-6)(x) if self.settings.layer_norm else x)
+        return x
+
+
+class Head(nn.Module):
+    """One number for each row: a critic head, or a value network."""
+
+    settings: Agent
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        rows = x.reshape(-1, x.shape[-1])
+        features = Trunk(self.settings.critic_hidden, self.settings, name="trunk")(rows)
+        return _output(1, "output")(features).reshape(x.shape[:-1])
+
+
+class Actor(nn.Module):
+    settings: Agent
+    action_size: int
+
+    @nn.compact
+    def __call__(self, observations: jax.Array) -> Policy:
+        features = Trunk(self.settings.actor_hidden, self.settings, name="trunk")(observations)
+        mean = _output(self.action_size, "output")(features)
+        if self.settings.state_std:
+            log_std = _output(self.action_size, "spread")(features)
+        else:
+            log_std = self.param("log_std", nn.initializers.zeros, (self.action_size,))
+        if self.settings.kind == "iql":
+            return Policy(jnp.tanh(mean), log_std.clip(-5, 2), squashed=False)
+        return Policy(mean, log_std.clip(math.log(1e-5), math.log(10)))
+
+
+@flax.struct.dataclass
+class Scaling:
+    """Networks see (observation - mean) / std."""
+
+    mean: jax.Array
+    std: jax.Array
+
+    def __call__(self, observations: jax.Array) -> jax.Array:
+        return (observations - self.mean) / self.std
+
+
+@dataclasses.dataclass(frozen=True)
+class Networks:
+    """Applies parameters to scaled observations.
+
+    A critic's parameters have a leading axis of heads, except a shared output layer. `stacked`
+    gives that layer the axis too, and the methods that take `heads` take that form.
+    """
+
+    settings: Agent
+    observation_size: int
+    action_size: int
+
+    @property
+    def width(self) -> int:
+        return max(self.settings.critic_hidden)
+
+    def init_actor(self, key: jax.Array) -> Params:
+        actor = Actor(self.settings, self.action_size)
+        return actor.init(key, jnp.zeros(self.observation_size))["params"]
+
+    def init_head(self, key: jax.Array, inputs: int) -> Params:
+        return Head(self.settings).init(key, jnp.zeros(inputs))["params"]
+
+    def init_critic(self, key: jax.Array) -> Params:
+        keys = jax.random.split(key, self.settings.heads)
+        inputs = self.observation_size + self.action_size
+        # Not vmap: two batched QR factorisations at once deadlock jaxlib's CPU thread pool.
+        heads = jax.lax.map(lambda key: self.init_head(key, inputs), keys)
+        return self.unstacked(heads, lambda output: output[0])
+
+    def policy(self, actor: Params, observations: jax.Array) -> Policy:
+        policy = Actor(self.settings, self.action_size).apply({"params": actor}, observations)
+        assert isinstance(policy, Policy)
+        return policy
+
+    def head(self, head: Params, inputs: jax.Array) -> jax.Array:
+        return jnp.asarray(Head(self.settings).apply({"params": head}, inputs))
+
+    def head_q(self, head: Params, observations: jax.Array, actions: jax.Array) -> jax.Array:
+        """One head's Q. Observations are broadcast over the leading axes of `actions`."""
+        observations = jnp.broadcast_to(observations, (*actions.shape[:-1], self.observation_size))
+        return self.head(head, jnp.concatenate([observations, actions], axis=-1))
+
+    def q(self, heads: Params, observations: jax.Array, actions: jax.Array) -> jax.Array:
+        """Q of shape (heads, ..., rows)."""
+        return self.each(lambda head: self.head_q(head, observations, actions), heads, actions)
+
+    def each(self, function: Callable[[Any], Result], heads: Any, actions: jax.Array) -> Result:
+        """Maps over heads a function that applies one to all of `actions`."""
+        return map_blocks(function, heads, math.prod(actions.shape[:-1]) * self.width)
+
+    def stacked(self, critic: Params, chosen: jax.Array | None = None) -> Params:
+        """All heads, or the `chosen` ones, each with its output layer."""
+        if self.settings.shared_output:
+            count = self.settings.heads
+            output = jax.tree.map(lambda x: jax.lax.broadcast(x, [count]), critic["output"])
+            critic = {**critic, "output": output}
+        return critic if chosen is None else jax.tree.map(lambda x: x[chosen], critic)
+
+    def unstacked(
+        self, heads: Params, merge: Callable[[jax.Array], jax.Array] = lambda x: x.sum(0)
+    ) -> Params:
+        """Turns a gradient for `stacked(critic)` into one for `critic`."""
+        if not self.settings.shared_output:
+            return heads
+        return {**heads, "output": jax.tree.map(merge, heads["output"])}

@@ -1,0 +1,113 @@
+"""Refuses impossible settings, before anything compiles."""
+
+from fastfocus.config.loading import flatten, whole_number
+from fastfocus.config.settings import Config
+from fastfocus.config.variants import Pool, at_point, canonical, sweep_points
+from fastfocus.errors import InputError
+
+# Steps and rows are 32-bit on the device.
+MAX_COUNT = 2_000_000_000
+MAX_LANES = 100_000
+MAX_CHECKPOINTS = 10_000
+
+_MAY_BE_ZERO = ("first_seed", "data.seed", "offline.steps", "offline.first_checkpoint")
+_MAY_BE_ZERO += ("online.steps", "online.warmup", "road.period")  # type: ignore[assignment]
+_SIGNED = ("task.reward_bias", "agent.target_entropy", "agent.target_gap")
+_SHARES = ("agent.polyak", "agent.cloning", "agent.expectile", "road.arms")
+_POSITIVE = ("task.reward_scale", "agent.temperature", "agent.last_gain")
+_MAY_BE_EMPTY = ("checkpoints", "sweep")
+
+
+def _check_ranges(config: Config) -> None:
+    for name, setting in flatten(config).items():
+        if setting == () and name not in _MAY_BE_EMPTY:
+            raise InputError(f"{name} needs at least one value.")
+        for value in setting if isinstance(setting, tuple) else [setting]:
+            if type(value) not in (int, float) or name in _SIGNED:
+                continue
+            lowest = 1 if type(value) is int and name not in _MAY_BE_ZERO else 0
+            highest = 1 if name in _SHARES else MAX_COUNT
+            if name in _POSITIVE and value <= 0:
+                raise InputError(f"{name} must be above 0, not {value}.")
+            if value < lowest:
+                raise InputError(f"{name} must be at least {lowest}, not {value}.")
+            if value > highest:
+                raise InputError(f"{name} must be at most {highest:,}, not {value:,}.")
+
+
+def kept_steps(config: Config) -> list[int]:
+    """The pretraining steps at which a checkpoint is kept."""
+    offline = config.offline
+    every = offline.checkpoint_every
+    steps = range(max(-(-offline.first_checkpoint // every), 1) * every, offline.steps, every)
+    if len(steps) >= MAX_CHECKPOINTS:
+        raise InputError(
+            f"That keeps {len(steps) + 1:,} checkpoints a seed; the limit is {MAX_CHECKPOINTS:,}. "
+            "Raise offline.checkpoint_every."
+        )
+    return [*steps, offline.steps]
+
+
+def fork_steps(config: Config, available: list[int]) -> list[int]:
+    """The checkpoints to fine-tune from."""
+    if "all" in config.checkpoints:
+        return available
+    try:
+        wanted = sorted({whole_number(step) for step in config.checkpoints})
+    except ValueError as error:
+        raise InputError(f"Setting checkpoints: {error}, nor `all`.") from None
+    for step in wanted:
+        if step not in available:
+            raise InputError(
+                f"There is no checkpoint at step {step}. There are: {', '.join(map(str, available))}."
+            )
+    return wanted or available[-1:]
+
+
+def _check_pools(config: Config) -> None:
+    agent = config.agent
+    for pool in map(Pool.parse, config.pools):
+        size = max(pool.size or config.pool_size, config.focus.pool_size or 0)
+        if size > agent.heads:
+            raise InputError(
+                f"A pool of {size} heads is larger than the ensemble of {agent.heads}."
+            )
+        size = {"all": agent.heads, "outliers": (agent.heads + 1) // 2}.get(
+            pool.rule, pool.size or config.pool_size
+        )
+        if not agent.replacement and size < agent.subset:
+            raise InputError(
+                f"Pool '{pool}' may hold only {size} heads, too few to draw agent.subset = "
+                f"{agent.subset} from without replacement."
+            )
+
+
+def check(config: Config) -> Config:
+    """The config with its pools and rules spelled canonically, or an InputError."""
+    _check_ranges(config)
+    config = canonical(config)
+    agent, online = config.agent, config.online
+    if agent.discount >= 1:
+        raise InputError(f"agent.discount must be below 1, not {agent.discount}.")
+    if agent.subset > agent.heads:
+        raise InputError(f"agent.subset ({agent.subset}) exceeds agent.heads ({agent.heads}).")
+    if online.batch_size % online.utd:
+        raise InputError(
+            f"online.utd ({online.utd}) must divide online.batch_size ({online.batch_size})."
+        )
+    if online.penalty and agent.kind not in ("calql", "cql"):
+        raise InputError(f"online.penalty needs agent.kind calql or cql; {agent.kind} has none.")
+    if config.first_seed + config.seeds > MAX_COUNT:
+        raise InputError(f"The last seed must be below {MAX_COUNT:,}.")
+    _check_pools(config)
+    points = sweep_points(config)
+    for point in points:
+        _check_ranges(at_point(config, point))
+    check_lanes(config.seeds * len(config.pools) * len(config.mixing) * len(points))
+    kept_steps(config)
+    return config
+
+
+def check_lanes(count: int) -> None:
+    if count > MAX_LANES:
+        raise InputError(f"That is {count:,} lanes; the limit for one run is {MAX_LANES:,}.")

@@ -1,0 +1,133 @@
+"""Builds a Config from a preset, a TOML file, and changes given by name."""
+
+import dataclasses
+import decimal
+import functools
+import math
+import numbers
+import os
+import tomllib
+import types
+import typing
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from fastfocus.config.settings import Config
+from fastfocus.errors import InputError, unknown
+from fastfocus.files import CONFIGS, read_text
+
+DEFAULT_PRESET = "quick"
+
+
+def presets() -> list[str]:
+    return sorted(path.stem for path in CONFIGS.glob("*.toml"))
+
+
+@functools.cache
+def setting_types() -> dict[str, Any]:
+    """The type of every setting, by its dotted name."""
+    found = {}
+    for name, kind in typing.get_type_hints(Config).items():
+        if dataclasses.is_dataclass(kind):
+            found |= {f"{name}.{key}": inner for key, inner in typing.get_type_hints(kind).items()}
+        else:
+            found[name] = kind
+    return found
+
+
+def whole_number(value: Any) -> int:
+    """From 1000, 1e3, "1e3" or "1_000"."""
+    try:
+        number = decimal.Decimal(str(value))
+        if abs(number) < 2**63 and number == int(number):
+            return int(number)
+    except ArithmeticError:
+        pass
+    raise ValueError(f"{value!r} is not a whole number")
+
+
+def convert(value: Any, kind: Any) -> Any:
+    """`value`, which may be text, as a `kind`. Raises ValueError with the reason."""
+    origin, options = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        return None if str(value).lower() == "none" else convert(value, options[0])
+    if origin is tuple:
+        items = value if isinstance(value, list | tuple | range) else [value]
+        return tuple(convert(item, options[0]) for item in items)
+    if origin is Literal:
+        if value not in options:
+            raise ValueError(f"{value!r} is not one of {', '.join(options)}")
+        return value
+    if kind is bool:
+        if str(value).lower() not in ("true", "false"):
+            raise ValueError(f"{value!r} is neither true nor false")
+        return str(value).lower() == "true"
+    if kind is int:
+        return whole_number(value)
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real | os.PathLike):
+        raise ValueError(f"{value!r} is not {'text' if kind is str else 'a number'}")
+    if kind is float and not math.isfinite(float(str(value))):
+        raise ValueError(f"{value!r} is not a finite number")
+    return kind(str(value))
+
+
+def _leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        name = prefix + key.replace("-", "_")
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{name}.")
+        else:
+            yield name, value
+
+
+def flatten(values: Config | Mapping[str, Any]) -> dict[str, Any]:
+    """Settings by dotted name."""
+    return dict(_leaves(dataclasses.asdict(values) if isinstance(values, Config) else values))
+
+
+def override(config: Config, changes: Mapping[str, Any]) -> Config:
+    """Takes {"online": {"steps": 5}} and {"online.steps": 5} alike."""
+    for name, given in flatten(changes).items():
+        if name not in setting_types():
+            raise unknown("setting", name, setting_types())
+        try:
+            value = convert(given, setting_types()[name])
+        except ValueError as error:
+            raise InputError(f"Setting {name}: {error}.") from None
+        section, _, key = name.partition(".")
+        if key:
+            value = dataclasses.replace(getattr(config, section), **{key: value})
+        config = dataclasses.replace(config, **{section: value})
+    return config
+
+
+def _read(path: Path, base: str | None) -> Config:
+    try:
+        values = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        hint = " Write a Windows path in single quotes." if "\\" in read_text(path) else ""
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
+    base = values.pop("preset", base)
+    try:
+        return override(Config() if base is None else _preset(str(base)), values)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _preset(name: str) -> Config:
+    if name not in presets():
+        raise unknown("preset", name, presets())
+    return dataclasses.replace(_read(CONFIGS / f"{name}.toml", None), preset=name)
+
+
+def load_config(config: Config | str | os.PathLike[str] = DEFAULT_PRESET, **changes: Any) -> Config:
+    """A preset by name, or a TOML file, with changes such as `online={"steps": 1000}`.
+
+    A file starts from the preset that its `preset` key names, or else from the default one.
+    """
+    if not isinstance(config, Config):
+        name, path = os.fspath(config), Path(config).expanduser()
+        is_file = name not in presets() and (path.is_file() or path.suffix or len(path.parts) > 1)
+        config = _read(path, DEFAULT_PRESET) if is_file else _preset(name)
+    return override(config, changes)

@@ -1,0 +1,120 @@
+"""The ways fine-tuning lanes differ: pools, mixing rules and swept settings, as users write them."""
+
+import dataclasses
+import itertools
+import math
+import re
+
+from fastfocus.config.loading import flatten, override, whole_number
+from fastfocus.config.settings import TRACED, Config
+from fastfocus.errors import InputError, unknown
+
+# `register_pool` and `register_mixing` add to these.
+POOL_NAMES = ["all", "low", "high", "random", "outliers", "state"]
+MIXING_NAMES = ["none", "road", "fixed", "uniform", "decreasing", "balanced"]
+ROAD_TABLE = (
+    "none",
+    *(f"fixed:{tenths / 10}" for tenths in range(1, 6)),
+    *("uniform", "decreasing", "balanced", "road"),
+)
+
+
+def add_name(names: list[str], name: str, built_in: int) -> None:
+    if not re.fullmatch(r"[A-Za-z][\w-]*", name) or name in (*names[:built_in], "table"):
+        raise InputError(f"'{name}' cannot name a rule: it is built in, or not a plain word.")
+    if name not in names:
+        names.append(name)
+
+
+@dataclasses.dataclass(frozen=True)
+class Pool:
+    rule: str
+    size: int | None = None
+    # The pool applies before this step; then all heads do.
+    until: int | None = None
+    # Steps between audits.
+    every: int | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Pool":
+        head, *options = re.split(r"\+(?=[a-z])", text)
+        rule, colon, size = head.partition(":")
+        if rule not in POOL_NAMES:
+            raise unknown("pool", rule, POOL_NAMES)
+        given = {"size": size} if colon else {}
+        for key, _, value in (option.partition("=") for option in options):
+            if key not in ("until", "every"):
+                raise unknown("pool option", key, ("until", "every"))
+            given[key] = value
+        try:
+            numbers = {key: whole_number(value) for key, value in given.items()}
+        except ValueError as error:
+            raise InputError(f"Pool '{text}': {error}.") from None
+        if not all(1 <= number < 2**31 for number in numbers.values()):
+            raise InputError(f"Pool '{text}': its numbers must be from 1 to {2**31 - 1:,}.")
+        if colon and rule in ("all", "outliers"):
+            raise InputError(f"Pool '{text}': {rule} takes no size.")
+        return cls(rule, **numbers)
+
+    def __str__(self) -> str:
+        parts = ((":", self.size), ("+until=", self.until), ("+every=", self.every))
+        return self.rule + "".join(f"{mark}{value}" for mark, value in parts if value)
+
+
+@dataclasses.dataclass(frozen=True)
+class Mixing:
+    rule: str
+    argument: float | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "Mixing":
+        rule, colon, given = text.partition(":")
+        if rule not in MIXING_NAMES:
+            raise unknown("mixing rule", rule, MIXING_NAMES)
+        if colon and rule in ROAD_TABLE:
+            raise InputError(f"Mixing rule '{text}': {rule} takes no number.")
+        if not colon and rule != "fixed":
+            return cls(rule)
+        try:
+            argument = float(given)
+        except ValueError:
+            argument = math.nan
+        if not math.isfinite(argument) or (rule == "fixed" and not 0 <= argument <= 1):
+            wanted = "an offline share from 0 to 1" if rule == "fixed" else "a number"
+            raise InputError(f"Mixing rule '{text}' needs {wanted}, as in {rule}:0.3.")
+        return cls(rule, argument)
+
+    def __str__(self) -> str:
+        return self.rule if self.argument is None else f"{self.rule}:{self.argument:g}"
+
+
+def sweep_points(config: Config) -> list[str]:
+    """Every combination of swept values, each as "name=value name=value". [""] without a sweep."""
+    axes: dict[str, list[str]] = {}
+    for entry in config.sweep:
+        name, _, values = entry.partition("=")
+        name = name.replace("-", "_")
+        points = [flatten(override(config, {name: value}))[name] for value in values.split(",")]
+        if name not in TRACED:
+            raise InputError(
+                f"{name} is compiled in and cannot be swept. These can: {', '.join(TRACED)}."
+            )
+        axes.setdefault(name, []).extend(f"{name}={point}" for point in points)
+    unique = [list(dict.fromkeys(axes[name])) for name in sorted(axes)]
+    if math.prod(map(len, unique)) > 10_000:
+        raise InputError("The sweep has more than the limit of 10,000 combinations.")
+    return [" ".join(point) for point in itertools.product(*unique)]
+
+
+def at_point(config: Config, point: str) -> Config:
+    return override(config, dict(setting.split("=") for setting in point.split()))
+
+
+def canonical(config: Config) -> Config:
+    """Spells each pool and rule one way, and names each once."""
+    rules = [rule for text in config.mixing for rule in (ROAD_TABLE if text == "table" else [text])]
+    return dataclasses.replace(
+        config,
+        pools=tuple(dict.fromkeys(str(Pool.parse(text)) for text in config.pools)),
+        mixing=tuple(dict.fromkeys(str(Mixing.parse(text)) for text in rules)),
+    )

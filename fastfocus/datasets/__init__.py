@@ -1,0 +1,1 @@
+"""Offline data: readers, checks, returns and the generator."""

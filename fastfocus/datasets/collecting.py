@@ -1,0 +1,124 @@
+"""Rolls out a collector and returns D4RL's columns, a block of episodes at a time."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fastfocus.randomness import Stream, key_for
+from fastfocus.sim.antmaze import AntMaze
+from fastfocus.sim.c_engine import CEngine
+from fastfocus.sim.interface import State, restart_if_done
+from fastfocus.sim.maze import NEIGHBOURS, Maze
+from fastfocus.sim.tasks import MazeTask
+
+if TYPE_CHECKING:
+    from fastfocus.sim.gym_env import GymEnv
+
+# (key, observation, direction of the next waypoint or None) -> action
+Collector = Callable[[jax.Array, jax.Array, jax.Array | None], jax.Array]
+Columns = dict[str, np.ndarray]
+# D4RL's episodes run this long whatever happens, so ants loiter and lie on their backs.
+EPISODE_ROWS = 1001
+_GYM_ROWS = 5000
+
+
+def next_cells(maze: Maze, goals: np.ndarray) -> np.ndarray:
+    """(goals, rows, columns, 2): the next cell on a shortest way to each goal, or the goal."""
+    moves = np.array([(0, 0), *NEIGHBOURS])
+    here = np.stack(np.indices(maze.walls.shape), axis=-1)
+    tables = []
+    for goal in goals:
+        distance = maze.distances(goal)
+        beside = [np.roll(distance, -move, axis=(0, 1)) for move in moves]
+        tables.append(here + moves[np.argmin(beside, axis=0)])
+    return np.array(tables)
+
+
+def maze_episode(
+    env: AntMaze,
+    task: MazeTask,
+    collector: Collector,
+    file_goal: jax.Array,
+    key: jax.Array,
+    active: jax.Array,
+) -> dict[str, jax.Array]:
+    """One episode of D4RL's recipe. Rewards are for `file_goal`, not for where the ant heads."""
+    maze = task.maze
+    # A maze may hold closed-off cells, which no episode starts in or heads for.
+    connected = np.isfinite(maze.distances(maze.start))
+    starts, goals = (
+        cells[connected[tuple(cells.T)]]
+        for cells in map(maze.cells, (task.data_starts, task.data_goals))
+    )
+    reset_key, start_key, shift_key, pick_key, goal_key, steps_key = jax.random.split(key, 6)
+    state = env.reset(reset_key)
+    if task.data_starts != "S":
+        xy = maze.centre(jax.random.choice(start_key, starts)) + jax.random.uniform(shift_key, (2,))
+        state = state.replace(observation=state.observation.at[:2].set(xy))
+    state = state.replace(hidden=state.hidden.replace(goal=file_goal))
+    pick = jax.random.randint(pick_key, (), 0, len(goals))
+    goal_cell, route = jnp.asarray(goals)[pick], jnp.asarray(next_cells(maze, goals))[pick]
+    goal = env.draw_goal(goal_key) + maze.centre(goal_cell) - maze.centre(maze.goal)
+
+    def step(state: State, key: jax.Array) -> tuple[State, dict[str, jax.Array]]:
+        waypoint_key, action_key = jax.random.split(key)
+        xy = state.observation[:2]
+        ahead = route[tuple(maze.cell_at(xy))]
+        waypoint = maze.centre(ahead) + jax.random.uniform(waypoint_key, (2,))
+        waypoint = jnp.where((ahead == goal_cell).all(), goal, waypoint)
+        action = collector(action_key, state.observation, waypoint - xy)
+        after = env.step(state, action, active)
+        return after, _row(state, action, after) | {"infos/goal": goal}
+
+    _, rows = jax.lax.scan(step, state, jax.random.split(steps_key, EPISODE_ROWS))
+    return rows | {"timeouts": jnp.arange(EPISODE_ROWS) == EPISODE_ROWS - 1}
+
+
+def _row(state: State, action: jax.Array, after: State) -> dict[str, jax.Array]:
+    return {
+        "observations": state.observation,
+        "actions": action,
+        "rewards": after.reward,
+        "terminals": after.terminated,
+    }
+
+
+def maze_blocks(
+    env: AntMaze, task: MazeTask, collector: Collector, rows: int, seed: int
+) -> Iterator[Columns]:
+    episodes = -(-rows // EPISODE_ROWS)
+    # On the C engine the size is fixed, so that a file's rows do not depend on its length.
+    size = 100 if isinstance(env.engine, CEngine) else min(episodes, 2000)
+
+    @jax.jit
+    @jax.vmap
+    def block(number: jax.Array) -> dict[str, jax.Array]:
+        file_goal = env.draw_goal(key_for(seed, Stream.DATA))
+        key = key_for(seed, Stream.DATA, number + 1)
+        return maze_episode(env, task, collector, file_goal, key, number < episodes)
+
+    for first in range(0, episodes, size):
+        columns = jax.device_get(block(np.arange(first, first + size)))
+        yield {name: column.reshape(-1, *column.shape[2:]) for name, column in columns.items()}
+
+
+def gym_blocks(env: "GymEnv", collector: Collector, rows: int, seed: int) -> Iterator[Columns]:
+    """One episode after another, with the environment's own actions and `next_observations`."""
+
+    def step(state: State, number: jax.Array) -> tuple[State, dict[str, jax.Array]]:
+        action_key, reset_key = jax.random.split(key_for(seed, Stream.DATA, number + 1))
+        action = collector(action_key, state.observation, None)
+        after = env.step(state, action)
+        row = _row(state, env.centre + env.radius * action, after)
+        row |= {"next_observations": after.observation, "timeouts": after.truncated}
+        return restart_if_done(env, after, reset_key), row
+
+    block = jax.jit(functools.partial(jax.lax.scan, step))
+    state = env.reset(key_for(seed, Stream.DATA))
+    for first in range(0, rows, _GYM_ROWS):
+        state, columns = block(state, np.arange(first, min(first + _GYM_ROWS, rows)))
+        yield jax.device_get(columns)

@@ -1,0 +1,1 @@
+"""The FOCUS audit and the head pools built from it."""

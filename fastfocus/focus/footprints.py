@@ -1,0 +1,140 @@
+"""FOCUS's equations 1 to 7: each head's conservative footprint, and its exposure to targets."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fastfocus.agents.learner import Model
+from fastfocus.agents.networks import Networks
+from fastfocus.transitions import Batch
+
+INCONSISTENCY_WEIGHT = 0.1
+NO_SIGNAL, STRONG = 0.05, 0.15
+# Rows per block. Rows at one position in their blocks form a group, which the bootstrap resamples.
+GROUPS = 512
+
+
+def exposure(next_q: jax.Array, subset: int) -> jax.Array:
+    """The chance that a head is the minimum of `subset` distinct heads, exactly (equation 6).
+
+    The head of ascending rank k, from 1, has C(H - k, M - 1) / C(H, M). Tied heads share.
+    """
+    chex.assert_rank(next_q, 2)
+    heads = len(next_q)
+    chances = [
+        math.comb(heads - k, subset - 1) / math.comb(heads, subset) for k in range(1, heads + 1)
+    ]
+    cumulative = jnp.array(np.cumsum([0, *chances]))
+    below = (next_q[None] < next_q[:, None]).sum(1)
+    tied = (next_q[None] == next_q[:, None]).sum(1)
+    return (cumulative[below + tied] - cumulative[below]) / tied
+
+
+def row_terms(networks: Networks, model: Model, batch: Batch) -> jax.Array:
+    """(3, heads, rows): the gap, inconsistency and exposure whose means are p, e and d."""
+    next_actions = model.policy(networks, batch.next_observations).mode
+    next_q = model.q(networks, batch.next_observations, next_actions)
+    reference = batch.rewards + networks.settings.discount * batch.masks * next_q.min(0)
+    error = reference - model.q(networks, batch.observations, batch.actions)
+    return jnp.stack([jnp.maximum(error, 0), error**2, exposure(next_q, networks.settings.subset)])
+
+
+def calibration_rows(dataset_rows: int, samples: int) -> np.ndarray:
+    """Indices of (blocks, GROUPS), padded with -1. They are the same for every checkpoint."""
+    chosen = np.random.RandomState(0).permutation(dataset_rows)[:samples]
+    padded = np.pad(chosen, (0, -len(chosen) % GROUPS), constant_values=-1)
+    return padded.reshape(-1, GROUPS).astype(np.int32)
+
+
+def group_sums(networks: Networks, model: Model, dataset: jax.Array, rows: jax.Array) -> jax.Array:
+    """(3, heads, GROUPS): `row_terms` summed over the blocks of `calibration_rows`."""
+    exact = dataclasses.replace(networks.settings, precision="float32")
+    networks = dataclasses.replace(networks, settings=exact)
+
+    def add(total: jax.Array, block: jax.Array) -> tuple[jax.Array, None]:
+        terms = row_terms(networks, model, Batch.unpack(dataset[block], networks.observation_size))
+        return total + jnp.where(block >= 0, terms, 0), None
+
+    with jax.default_matmul_precision("highest"):
+        return jax.lax.scan(add, jnp.zeros((3, exact.heads, GROUPS)), rows)[0]
+
+
+def footprint(gap: np.ndarray, inconsistency: np.ndarray) -> np.ndarray:
+    """Equation 4."""
+    return gap + INCONSISTENCY_WEIGHT * inconsistency
+
+
+def variation(footprints: np.ndarray, axis: int = -1) -> np.ndarray:
+    """CV (equation 5), with the population standard deviation."""
+    return footprints.std(axis) / (footprints.mean(axis) + 1e-8)
+
+
+def regime(cv: float) -> str:
+    if not math.isfinite(cv):
+        return "failed"
+    return "no signal" if cv < NO_SIGNAL else "strong" if cv > STRONG else "moderate"
+
+
+@dataclasses.dataclass(frozen=True)
+class Audit:
+    """Arrays of (..., heads)."""
+
+    gap: np.ndarray
+    inconsistency: np.ndarray
+    exposure: np.ndarray
+
+    @classmethod
+    def of(cls, sums: np.ndarray, rows: np.ndarray) -> "Audit":
+        """From `group_sums` and the `calibration_rows` that it was given."""
+        return cls(*np.moveaxis(sums.sum(-1, dtype=np.float64) / (rows >= 0).sum(), -2, 0))
+
+    @classmethod
+    def from_rows(cls, rows: Iterable[Mapping[str, Any]]) -> dict[tuple[int, int], "Audit"]:
+        """By (seed, step), from the rows of an audit table."""
+        values = collections.defaultdict(list)
+        for row in sorted(rows, key=lambda row: row["head"]):
+            values[row["seed"], row["step"]].append(
+                [row["gap"], row["inconsistency"], row["exposure"]]
+            )
+        return {key: cls(*np.transpose(heads)) for key, heads in sorted(values.items())}
+
+    @property
+    def footprint(self) -> np.ndarray:
+        return footprint(self.gap, self.inconsistency)
+
+    @property
+    def score(self) -> np.ndarray:
+        """Equation 7."""
+        return self.footprint * self.exposure * self.exposure.shape[-1]
+
+    @property
+    def cv(self) -> np.ndarray:
+        return variation(self.footprint)
+
+    @property
+    def correlation(self) -> np.ndarray:
+        """Pearson's, of footprint with exposure across heads."""
+        a, b = (x - x.mean(-1, keepdims=True) for x in (self.footprint, self.exposure))
+        with np.errstate(invalid="ignore"):
+            return (a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1))
+
+
+def intervals(sums: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """95% bootstrap intervals over calibration rows: (2, heads) for footprints, (2,) for CV.
+
+    Rows are in random order, so their groups are independent and can be resampled in their place.
+    """
+    counts = (rows >= 0).sum(0)
+    groups = int(np.count_nonzero(counts))
+    draws = np.random.RandomState(0).multinomial(groups, np.full(groups, 1 / groups), size=1000)
+    totals = footprint(sums[0], sums[1])[:, :groups].astype(np.float64)
+    footprints = draws @ totals.T / (draws @ counts[:groups])[:, None]
+    ends = (0.025, 0.975)
+    return np.quantile(footprints, ends, axis=0), np.quantile(variation(footprints), ends)

@@ -1,0 +1,1 @@
+"""Compiled chunks of training and evaluation, and the lanes they run on."""

@@ -1,0 +1,83 @@
+"""The devices and processes that lanes run on, and how the processes stay in step."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import numpy as np
+import psutil
+from jax.experimental import multihost_utils
+
+from fastfocus.config.options import Options
+from fastfocus.errors import InputError
+from fastfocus.files import cache_folder
+
+Tree = TypeVar("Tree")
+
+
+def cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+
+
+def prepare(options: Options) -> None:
+    """Sets JAX up for training, leaving alone whatever the user has set.
+
+    Each core becomes a device: a lane per core is up to twice as fast as threads in each product.
+    """
+    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not chosen and jax.config.jax_num_cpu_devices < 0:  # type: ignore[attr-defined]
+        with contextlib.suppress(RuntimeError):  # JAX is already in use, on the devices it has.
+            jax.config.update("jax_num_cpu_devices", cores())
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+    if options.coordinator and not jax.distributed.is_initialized():
+        jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
+        jax.distributed.initialize(
+            options.coordinator,
+            options.processes,
+            options.process,
+            cluster_detection_method="deactivate",  # Detection would probe cloud metadata.
+            coordinator_bind_address=options.coordinator,
+        )
+
+
+def describe() -> str:
+    count, first = jax.device_count(), jax.devices()[0]
+    spread = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
+    if first.platform == "cpu":
+        return f"CPU, {cores()} cores as {count} device{'s' * (count > 1)}{spread}"
+    return f"{count} x {first.device_kind}{spread}"
+
+
+def is_leader() -> bool:
+    """Whether this process writes the run folder's tables and talks to the user."""
+    return jax.process_index() == 0
+
+
+def largest(*values: float) -> list[float]:
+    """Each value's maximum over the processes, so that all of them decide alike. Also a barrier."""
+    if jax.process_count() == 1:
+        return list(values)
+    return multihost_utils.process_allgather(np.array(values, np.float32)).max(0).tolist()
+
+
+def to_host(tree: Tree) -> Tree:
+    if jax.process_count() == 1:
+        return jax.device_get(tree)
+    return multihost_utils.process_allgather(tree, tiled=True)
+
+
+def on_leader(action: Callable[[], object]) -> None:
+    """Runs `action()` in one process while the others wait, and fails in all if it fails there."""
+    try:
+        if is_leader():
+            action()
+    except BaseException:
+        largest(1)
+        raise
+    if largest(0)[0]:
+        raise InputError("Process 0 stopped with an error; see its output.")

@@ -1,0 +1,66 @@
+"""Evaluation episodes of the policy's mode, for one lane."""
+
+import dataclasses
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+
+from fastfocus.agents.learner import Model
+from fastfocus.agents.networks import Networks
+from fastfocus.loop.lanes import any_lane
+from fastfocus.randomness import key_for
+from fastfocus.sim.interface import Env, State
+
+# Steps between returns to the host, which may be asked to stop.
+CHUNK_STEPS = 100
+TRACED_EPISODES = 4
+
+
+@flax.struct.dataclass
+class Episodes:
+    states: State
+    # Sums of the environment's own rewards.
+    returns: jax.Array
+    # (time, TRACED_EPISODES, traced): the start of each observation of the first few episodes.
+    trace: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluator:
+    env: Env
+    networks: Networks
+    episodes: int
+    # How many numbers of each observation to record.
+    traced: int
+
+    def start(
+        self, seed: jax.Array, step: jax.Array, wanted: jax.Array, stream: jax.Array
+    ) -> Episodes:
+        """A lane that is not `wanted` starts with its episodes over, and costs nothing."""
+        key = key_for(seed, stream, step)
+        states = jax.vmap(lambda number: self.env.reset(jax.random.fold_in(key, number), wanted))(
+            jnp.arange(self.episodes)
+        )
+        seen = states.observation[:TRACED_EPISODES, : self.traced]
+        return Episodes(
+            states.replace(truncated=states.truncated | ~wanted),
+            jnp.zeros(self.episodes),
+            jax.lax.broadcast(seen, [self.env.episode_steps + 1]),
+        )
+
+    def chunk(self, now: Episodes, model: Model, first: jax.Array) -> Episodes:
+        def going(carry: tuple[jax.Array, Episodes]) -> jax.Array:
+            return (carry[0] < first + CHUNK_STEPS) & any_lane(~carry[1].states.done.all())
+
+        def step(carry: tuple[jax.Array, Episodes]) -> tuple[jax.Array, Episodes]:
+            time, now = carry
+            active = ~now.states.done
+            actions = model.policy(self.networks, now.states.observation).mode
+            states = jax.vmap(self.env.step)(now.states, actions, active)
+            trace = now.trace.at[time + 1].set(states.observation[:TRACED_EPISODES, : self.traced])
+            return time + 1, Episodes(
+                states, now.returns + jnp.where(active, states.reward, 0), trace
+            )
+
+        return jax.lax.while_loop(going, step, (first, now))[1]

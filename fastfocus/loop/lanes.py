@@ -1,0 +1,102 @@
+"""Adds the lane axis to functions written for one lane, and shards it over devices."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from fastfocus.loop.devices import to_host
+
+Tree = TypeVar("Tree")
+Item = TypeVar("Item")
+_LANE, _DEVICE = "lane", "device"
+
+
+def any_lane(flag: jax.Array) -> jax.Array:
+    """One answer for all the lanes of a device, so that a `cond` on it really skips its work."""
+    return jax.lax.pmax(flag.astype("int32"), _LANE) > 0
+
+
+def stack(trees: Sequence[Tree]) -> Tree:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def take(tree: Tree, index: Any) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def split_evenly(items: Sequence[Item], most: int, multiple: int = 1) -> list[Sequence[Item]]:
+    """As few waves as hold at most `most` items each, of one size but for the last."""
+    if not items:
+        return []
+    waves = -(-len(items) // most)
+    size = min(-(-len(items) // (waves * multiple)) * multiple, most)
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """`width` lanes over some devices. Fewer lanes are padded with copies of the last."""
+
+    mesh: Mesh
+    width: int
+
+    @classmethod
+    def of(cls, lanes: int, devices: Sequence[Any]) -> "Layout":
+        each = -(-lanes // len(devices))
+        if jax.process_count() == 1:
+            devices = devices[: -(-lanes // each)]
+        return cls(Mesh(np.array(devices), (_DEVICE,)), each * len(devices))
+
+    def put(self, tree: Tree) -> Tree:
+        """Host arrays with a leading lane axis, onto the devices."""
+        sharding = NamedSharding(self.mesh, PartitionSpec(_DEVICE))
+
+        def put_leaf(leaf: np.ndarray) -> jax.Array:
+            source = np.minimum(np.arange(self.width), len(leaf) - 1)
+            shape = (self.width, *leaf.shape[1:])
+            return jax.make_array_from_callback(shape, sharding, lambda at: leaf[source[at[0]]])
+
+        return jax.tree.map(put_leaf, tree)
+
+    def get(self, tree: Tree, lanes: int) -> Tree:
+        """The first `lanes` lanes, on the host."""
+        return take(to_host(tree), slice(lanes))
+
+    def map(self, function: Callable[..., Any], lane_args: int, donate: bool = False) -> Any:
+        """Compiles `function` over lanes. Its first `lane_args` arguments have a lane axis.
+
+        The rest are shared by all lanes. `donate` gives up the first argument's memory.
+        """
+
+        @functools.wraps(function)
+        def over_lanes(*args: Any) -> Any:
+            own = [index < lane_args for index in range(len(args))]
+            axes = tuple(0 if is_own else None for is_own in own)
+            return jax.shard_map(
+                jax.vmap(function, axes, axis_name=_LANE),
+                mesh=self.mesh,
+                in_specs=tuple(PartitionSpec(*[_DEVICE] * is_own) for is_own in own),
+                out_specs=PartitionSpec(_DEVICE),
+                check_vma=False,
+            )(*args)
+
+        sharding = NamedSharding(self.mesh, PartitionSpec(_DEVICE))
+        return jax.jit(over_lanes, donate_argnums=(0,) if donate else (), out_shardings=sharding)
+
+
+class SharedRows:
+    """The dataset, once on each device however many layouts use it. CPU devices share the host's."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        self.shape = rows.shape
+        self._on = functools.cache(lambda device: jax.device_put(rows, device, may_alias=True))
+
+    def on(self, layout: Layout) -> jax.Array:
+        copies = [self._on(device) for device in layout.mesh.local_devices]
+        sharding = NamedSharding(layout.mesh, PartitionSpec())
+        return jax.make_array_from_single_device_arrays(self.shape, sharding, copies)

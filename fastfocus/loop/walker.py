@@ -1,0 +1,125 @@
+"""Trains the walker with SAC, on an open floor, towards a direction that keeps changing."""
+
+import functools
+from collections.abc import Callable
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+
+from fastfocus.agents.learner import Knobs, Learner
+from fastfocus.agents.networks import Params, Scaling
+from fastfocus.agents.sac import Sac
+from fastfocus.config.settings import Config, Data
+from fastfocus.datasets import walker
+from fastfocus.randomness import Stream, key_for
+from fastfocus.replay.buffer import Buffer
+from fastfocus.sim.antmaze import AntMaze, make_engine
+from fastfocus.sim.interface import State, select
+from fastfocus.sim.maze import Maze
+from fastfocus.transitions import Batch, row_width
+
+ANTS = 32
+UPDATES_PER_ROUND = 8
+WARMUP_ROUNDS = 150
+BATCH_SIZE = 256
+# Metres a second. Going faster earns nothing, so the gait stays steady.
+TOP_SPEED = 1.5
+ACTION_SECONDS = 0.1
+TURN_CHANCE = 1 / 30
+_CHUNK_ROUNDS = 100
+_CONFIG = Config(agent=walker.NETWORKS.settings)
+_SAC = Sac(walker.NETWORKS, _CONFIG.online)
+_FEATURES = walker.NETWORKS.observation_size
+
+
+@flax.struct.dataclass
+class Ant:
+    state: State
+    direction: jax.Array
+
+
+@flax.struct.dataclass
+class Training:
+    learner: Learner
+    buffer: Buffer
+    ants: Ant
+    # Of the latest rounds, along the direction asked for.
+    speed: jax.Array
+
+
+def _new_ant(env: AntMaze, key: jax.Array) -> Ant:
+    state_key, direction_key = jax.random.split(key)
+    angle = jax.random.uniform(direction_key, maxval=2 * jnp.pi)
+    return Ant(env.reset(state_key), jnp.array([jnp.cos(angle), jnp.sin(angle)]))
+
+
+def _walk(env: AntMaze, actor: Params, key: jax.Array, ant: Ant) -> tuple[Ant, Batch, jax.Array]:
+    action_key, noise_key, turn_key, new_key = jax.random.split(key, 4)
+    seen = walker.features(ant.state.observation, ant.direction)
+    action = walker.add_noise(noise_key, walker.act(action_key, actor, seen), Data.noise)
+    state, new = env.step(ant.state, action), _new_ant(env, new_key)
+    direction = jnp.where(jax.random.bernoulli(turn_key, TURN_CHANCE), new.direction, ant.direction)
+
+    velocity = (state.observation - ant.state.observation)[:2] / ACTION_SECONDS
+    speed = velocity @ ant.direction
+    drift = jnp.linalg.norm(velocity - speed * ant.direction)
+    upright = walker.torso_axes(state.observation)[2, 2]
+    fallen = upright < 0.3
+    row = Batch(
+        observations=seen,
+        actions=action,
+        next_observations=walker.features(state.observation, direction),
+        rewards=jnp.minimum(speed, TOP_SPEED) - 0.2 * drift + upright,
+        masks=1.0 - fallen,
+        returns=jnp.zeros(()),
+        offline=jnp.zeros(()),
+    )
+    return (
+        select(fallen | (state.steps >= env.episode_steps), new, Ant(state, direction)),
+        row,
+        speed,
+    )
+
+
+def _round(env: AntMaze, seed: int, number: jax.Array, now: Training) -> Training:
+    walk_key, learn_key = jax.random.split(key_for(seed, Stream.WALKER, number + 1))
+    walk = functools.partial(_walk, env, now.learner.model.params["actor"])
+    ants, rows, speeds = jax.vmap(walk)(jax.random.split(walk_key, ANTS), now.ants)
+    buffer = now.buffer.add(rows.pack())
+
+    def update(index: jax.Array, learner: Learner) -> Learner:
+        batch_key, update_key = jax.random.split(jax.random.fold_in(learn_key, index))
+        batch = Batch.unpack(buffer.sample(batch_key, (BATCH_SIZE,)), _FEATURES)
+        return _SAC.pretrain(update_key, learner, batch, Knobs.of(_CONFIG))[0]
+
+    updates = jnp.where(number < WARMUP_ROUNDS, 0, UPDATES_PER_ROUND)
+    learner = jax.lax.fori_loop(0, updates, update, now.learner)
+    return Training(learner, buffer, ants, 0.99 * now.speed + 0.01 * speeds.mean())
+
+
+def train(steps: int, seed: int, physics: str, report: Callable[[int, float], None]) -> Params:
+    """The actor after about `steps` environment steps. Reports the steps done and the speed."""
+    env = AntMaze(Maze(("SG",)), make_engine(physics), episode_steps=300)
+    rounds = -(-steps // ANTS)
+
+    @jax.jit
+    def start() -> Training:
+        learner_key, ants_key = jax.random.split(key_for(seed, Stream.WALKER))
+        return Training(
+            _SAC.init(learner_key, Scaling(jnp.zeros(_FEATURES), jnp.ones(_FEATURES))),
+            Buffer.empty(rounds * ANTS, row_width(_FEATURES, env.action_size)),
+            jax.vmap(functools.partial(_new_ant, env))(jax.random.split(ants_key, ANTS)),
+            jnp.zeros(()),
+        )
+
+    @functools.partial(jax.jit, donate_argnums=0)
+    def chunk(now: Training, first: int, last: int) -> Training:
+        return jax.lax.fori_loop(first, last, functools.partial(_round, env, seed), now)
+
+    now = start()
+    for first in range(0, rounds, _CHUNK_ROUNDS):
+        last = min(first + _CHUNK_ROUNDS, rounds)
+        now = chunk(now, first, last)
+        report(min(last * ANTS, steps), float(now.speed))
+    return now.learner.model.params["actor"]

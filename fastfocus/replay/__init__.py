@@ -1,0 +1,1 @@
+"""The replay buffer and the rules that mix offline rows into it."""

@@ -1,0 +1,1 @@
+"""Statistics over seeds, figures, terminal tables and the report page."""

@@ -1,0 +1,149 @@
+"""Figures over training steps: learning curves, and the offline share."""
+
+import collections
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fastfocus.reporting import statistics
+from fastfocus.reporting.results import Curves, Results
+from fastfocus.reporting.style import COLOURS, band, legend, panels, step_axis, step_text, styled
+from fastfocus.runs.lane import Arm, Lane
+
+_NAMES = {"success": "Success rate", "score": "Normalised score", "return": "Return"}
+_RATIO_POINTS = 40
+# By the panel's title, then by the line's label.
+Facets = dict[str, dict[str, Arm]]
+
+
+def facets(results: Results, arms: Sequence[Arm]) -> Facets:
+    """One line for each value of what varies most, and a panel for each setting of the rest."""
+    counts = {name: len({getattr(arm, name) for arm in arms}) for name in Arm._fields}
+    line = max(("pool", "mixing", "sweep"), key=counts.__getitem__)
+    line = line if counts[line] > 1 else "checkpoint" if counts["checkpoint"] > 1 else "mixing"
+
+    def words(arm: Arm, name: str) -> str:
+        value = getattr(arm, name)
+        return {"checkpoint": f"from {step_text(arm.checkpoint)}", "pool": f"pool {value}"}.get(
+            name, value or "not swept"
+        )
+
+    found: Facets = collections.defaultdict(dict)
+    for arm in arms:
+        title = ", ".join(
+            words(arm, name) for name in Arm._fields if name != line and counts[name] > 1
+        )
+        found[title][words(arm, line)] = arm
+    return found
+
+
+def _smoothed(curve: dict[int, float], window: int) -> dict[int, float]:
+    values = list(curve.values())
+    return {
+        step: float(np.mean(values[max(at + 1 - window, 0) : at + 1]))
+        for at, step in enumerate(curve)
+    }
+
+
+def _draw(
+    axes: Axes,
+    curves: Curves,
+    estimate: Callable[..., statistics.Estimate],
+    alone: bool,
+    colour: str,
+    label: str | None,
+) -> None:
+    if alone and len(curves) > 1:
+        for curve in curves.values():
+            axes.plot(list(curve), list(curve.values()), color=colour, alpha=0.2, linewidth=0.5)
+    steps = sorted({step for curve in curves.values() for step in curve})
+    points = [
+        estimate({seed: curve[step] for seed, curve in curves.items() if step in curve})
+        for step in steps
+    ]
+    band(axes, steps, points, colour, label=label)
+
+
+def _draw_facets(
+    axes: Sequence[Axes],
+    groups: Facets,
+    curves: Callable[[Arm], Curves],
+    estimate: Callable[..., statistics.Estimate],
+) -> None:
+    labels = list(dict.fromkeys(label for lines in groups.values() for label in lines))
+    for panel, (title, lines) in zip(axes, groups.items(), strict=True):
+        for label, arm in lines.items():
+            colour = COLOURS[labels.index(label) % len(COLOURS)]
+            _draw(panel, curves(arm), estimate, len(lines) == 1, colour, label)
+        panel.set_title(title or "Fine-tuning")
+        step_axis(panel, "Online steps")
+
+
+@styled
+def overview(results: Results, smooth: int = 1) -> Figure:
+    """Pretraining, then each arm from its checkpoint. `smooth` averages that many evaluations."""
+    groups = facets(results, results.arms)
+    figure, axes = panels(1 + len(groups), sharey=True)
+
+    def curves(arm: Arm | None) -> Curves:
+        start = results.start(arm) if arm else {}
+        return {
+            seed: _smoothed(({0: start[seed]} if seed in start else {}) | curve, smooth)
+            for seed, curve in results.curves(arm).items()
+        }
+
+    _draw(axes[0], curves(None), results.estimate, True, "#444444", None)
+    axes[0].set_title("Pretraining")
+    axes[0].set_xlim(0, 1.04 * max(results.last_step(None), 1))
+    step_axis(axes[0], "Offline updates")
+    _draw_facets(axes[1:], groups, curves, results.estimate)
+    for panel in axes[::3]:
+        panel.set_ylabel(_NAMES[results.metric])
+    if results.metric == "success":
+        axes[0].set_ylim(-0.03, 1.03)
+    seeds = len(results.seeds)
+    over = f"mean and 95% interval over {seeds} seeds" if seeds > 1 else "one seed, so no interval"
+    figure.suptitle(f"{results.runs[0].manifest.task.name}: {over}", fontsize=9)
+    legend(figure, axes)
+    return figure
+
+
+def ratio_curves(results: Results) -> dict[Arm, Curves]:
+    """Each lane's mean offline share in equal stretches of fine-tuning, for arms whose rule adapts."""
+    pulls: dict[Lane, list[tuple[int, float]]] = collections.defaultdict(list)
+    for row in results.tables["mixing"]:
+        if row["mixing"].partition(":")[0] not in ("none", "fixed"):
+            pulls[Lane.of(row)].append((row["step"], row["share"]))
+    online = results.config.online
+    edges = np.unique(
+        np.linspace(online.warmup, online.steps, _RATIO_POINTS + 1).round().astype(int)
+    )
+    found: dict[Arm, Curves] = collections.defaultdict(dict)
+    for lane, own in pulls.items():
+        steps, shares = np.transpose(own)
+        steps = np.r_[online.warmup, steps]
+        reached = edges[edges <= steps[-1]]
+        total = np.interp(reached, steps, np.r_[0, np.cumsum(shares * np.diff(steps))])
+        found[lane.arm][lane.seed] = dict(
+            zip(reached[1:].tolist(), np.diff(total) / np.diff(reached), strict=True)
+        )
+    return {arm: found[arm] for arm in results.arms if arm in found}
+
+
+@styled
+def ratios(results: Results, curves: dict[Arm, Curves]) -> Figure:
+    groups = facets(results, list(curves))
+    figure, axes = panels(len(groups), sharey=True)
+    _draw_facets(
+        axes,
+        groups,
+        curves.__getitem__,
+        lambda values: statistics.mean(list(values.values())).within(0, 1),
+    )
+    for panel in axes[::3]:
+        panel.set_ylabel("Offline share of the batch")
+    axes[0].set_ylim(bottom=0)
+    legend(figure, axes)
+    return figure

@@ -1,0 +1,85 @@
+"""A table of results, and its forms: terminal, CSV and LaTeX."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import rich.box
+import rich.console
+import rich.table
+import rich.text
+
+from fastfocus.reporting.statistics import Estimate
+from fastfocus.runs.tables import Row, write_csv
+
+_LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "≥": r"$\geq$"}
+    | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    # Of its files.
+    name: str
+    title: str
+    # Cells are text, numbers, estimates, or None. The first row's keys are the columns.
+    rows: list[Row]
+    note: str = ""
+    # Format specifications by column; the default has two decimals.
+    styles: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.rows[0])
+
+    def _text(self, column: str, value: Any) -> str:
+        style = self.styles.get(column, ".2f")
+        if isinstance(value, Estimate):
+            return value.text(style)
+        if isinstance(value, float):
+            return "n/a" if math.isnan(value) else format(value, style)
+        return "" if value is None else str(value)
+
+    @property
+    def cells(self) -> list[list[str]]:
+        return [
+            [self._text(column, row.get(column)) for column in self.columns] for row in self.rows
+        ]
+
+    def __rich__(self) -> rich.console.Group:
+        table = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False)
+        for column in self.columns:
+            table.add_column(rich.text.Text(column), overflow="fold")
+        for cells in self.cells:
+            table.add_row(*map(rich.text.Text, cells))
+        heading = [rich.text.Text(f"\n{self.title}", "bold"), rich.text.Text(self.note, "dim")]
+        return rich.console.Group(*filter(None, heading), table)
+
+    def write_csv(self, path: Path) -> None:
+        """At full precision, with the ends of an interval in columns of their own."""
+        rows: list[Row] = [{} for _ in self.rows]
+        for column in self.columns:
+            interval = any(isinstance(row.get(column), Estimate) for row in self.rows)
+            names = (column, f"{column} low", f"{column} high")[: 3 if interval else 1]
+            for flat, row in zip(rows, self.rows, strict=True):
+                value = row.get(column)
+                values = value if isinstance(value, Estimate) else (value, None, None)
+                flat |= {
+                    name: x if x == x else None for name, x in zip(names, values, strict=False)
+                }
+        write_csv(path, list(rows[0]), rows)
+
+    def latex(self) -> str:
+        """A tabular for the booktabs package."""
+        head, *body = (
+            " & ".join(cell.translate(_LATEX) for cell in cells) + r" \\"
+            for cells in (self.columns, *self.cells)
+        )
+        start = rf"\begin{{tabular}}{{{'l' * len(self.columns)}}}"
+        return "\n".join(
+            [start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
+        )

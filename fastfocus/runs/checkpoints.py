@@ -1,0 +1,65 @@
+"""Orbax checkpoints: a flat set of named arrays, each with a leading lane axis."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from fastfocus.errors import InputError
+
+Tree = TypeVar("Tree")
+logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax's errors are raised as well.
+
+
+def _named(tree: Any, prefix: str) -> dict[str, Any]:
+    leaves = jax.tree.leaves_with_path(tree)
+    return {prefix + jax.tree_util.keystr(at, simple=True, separator="."): x for at, x in leaves}
+
+
+class Saver:
+    """Saves in the background, one checkpoint at a time. A checkpoint appears whole or not at all."""
+
+    def __init__(self) -> None:
+        self._checkpointer = ocp.AsyncCheckpointer(ocp.PyTreeCheckpointHandler())
+        self._path = Path()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            reason = "the disk is full" if "No space left" in str(error) else str(error)[:300]
+            raise InputError(
+                f"Cannot save {self._path}: {reason}. The same command resumes from the last "
+                "complete checkpoint."
+            ) from None
+
+    def save(self, path: Path, tree: Any, prefix: str = "") -> None:
+        self.wait()
+        self._path = path
+        with self._explained():
+            self._checkpointer.save(path.absolute(), ocp.args.PyTreeSave(_named(tree, prefix)))
+
+    def wait(self) -> None:
+        with self._explained():
+            self._checkpointer.wait_until_finished()
+
+
+def restore(path: Path, template: Tree, prefix: str = "") -> Tree:
+    """The arrays that `template` names, on the host, whatever devices they were saved from."""
+    names = list(_named(template, prefix))
+    request = ocp.args.PyTreeRestore(
+        item=dict.fromkeys(names, 0),
+        restore_args=dict.fromkeys(names, ocp.RestoreArgs(restore_type=np.ndarray)),
+        partial_restore=True,
+    )
+    try:
+        arrays = ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).restore(path.absolute(), request)
+    except Exception as error:  # Orbax raises bare Exception for an array it cannot read.
+        raise InputError(f"The checkpoint {path} is damaged: {str(error)[:300]}") from None
+    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in names])

@@ -1,0 +1,157 @@
+"""The run folder: its manifest, and where its tables and checkpoints are."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from fastfocus.config.loading import override
+from fastfocus.config.settings import Config
+from fastfocus.errors import InputError
+from fastfocus.files import read_text, replacing
+from fastfocus.runs.lane import Lane
+from fastfocus.runs.tables import COLUMNS, Table, as_arrays
+from fastfocus.sim.tasks import Task, describe, from_description
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+GENERATED_DATA = "generated-data.hdf5"
+CURVES = "curves.png"
+OWN_NAMES = (GENERATED_DATA, CURVES, "checkpoints", *(f"{name}.csv" for name in COLUMNS))
+
+
+@dataclasses.dataclass(frozen=True)
+class DataRecord:
+    # Relative to the run folder when the file belongs to a run.
+    path: str
+    origin: str
+    transitions: int
+    sha256: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    config: Config
+    task: Task
+    # None until the data is in place.
+    data: DataRecord | None = None
+    # For a fork: what it was forked from, and the settings that that was pretrained with.
+    sources: tuple[str, ...] = ()
+    pretraining: str = ""
+    # The lanes of each wave, in the order of its checkpoints' leading axis.
+    waves: dict[str, tuple[Lane, ...]] = dataclasses.field(default_factory=dict)
+    finished: bool = False
+    versions: dict[str, str] = dataclasses.field(default_factory=dict)
+    device: str = ""
+    precision: str = ""
+
+    def to_json(self) -> str:
+        fields = dataclasses.asdict(self) | {"task": describe(self.task)}
+        return json.dumps({"format_version": FORMAT, **fields}, indent=1) + "\n"
+
+    @classmethod
+    def read(cls, path: Path) -> "Manifest":
+        try:
+            fields: dict[str, Any] = json.loads(read_text(path))
+            if (version := fields.pop("format_version")) > FORMAT:
+                raise InputError(
+                    f"{path} has format {version}, and this fastfocus reads up to {FORMAT}. Upgrade it."
+                )
+            fields |= {
+                "config": override(Config(), fields["config"]),
+                "task": from_description(fields["task"]),
+                "data": fields["data"] and DataRecord(**fields["data"]),
+                "sources": tuple(fields["sources"]),
+                "waves": {
+                    name: tuple(map(Lane.of, rows)) for name, rows in fields["waves"].items()
+                },
+            }
+            if not all(name.replace("-", "").isalnum() for name in fields["waves"]):
+                raise TypeError("a wave's name is not a plain word")
+            return cls(**fields)
+        except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is not a fastfocus manifest: {error!r}.") from None
+
+
+def _numbered(folder: Path) -> list[int]:
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+
+
+class Run:
+    """A run folder. Each of its tables is an attribute: a dict of arrays, by column."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / MANIFEST).is_file()
+
+    @functools.cached_property
+    def manifest(self) -> Manifest:
+        if not self.exists:
+            raise InputError(f"{self.path} is not a run folder: there is no {MANIFEST} in it.")
+        return Manifest.read(self.path / MANIFEST)
+
+    @property
+    def config(self) -> Config:
+        return self.manifest.config
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    def write(self, manifest: Manifest) -> None:
+        with replacing(self.path / MANIFEST) as scratch:
+            scratch.write_text(manifest.to_json())
+
+    def table(self, name: str) -> Table:
+        return Table(self.path, name)
+
+    def __getattr__(self, name: str) -> dict[str, np.ndarray]:
+        if name not in COLUMNS:
+            raise AttributeError(name)
+        return as_arrays(self.table(name).read(), COLUMNS[name])
+
+    def kept(self, phase: str, step: int, wave: str) -> Path:
+        """A checkpoint of the learners alone, which is never removed."""
+        return self.path / "checkpoints" / phase / str(step) / wave
+
+    def kept_steps(self, phase: str, wave: str) -> list[int]:
+        steps = _numbered(self.path / "checkpoints" / phase)
+        return [step for step in steps if self.kept(phase, step, wave).is_dir()]
+
+    def resume_folder(self, wave: str) -> Path:
+        return self.path / "checkpoints" / "resume" / wave
+
+    def resume_points(self, wave: str) -> dict[int, Path]:
+        folder = self.resume_folder(wave)
+        return {step: folder / str(step) for step in _numbered(folder)}
+
+    def forks(self) -> list["Run"]:
+        return [Run(path.parent) for path in sorted(self.path.glob(f"forks/*/{MANIFEST}"))]
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Creates the folder and makes this the only process that writes to it."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False, thread_local=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"Another process is writing to {self.path}. Wait, or use --out."
+            ) from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()

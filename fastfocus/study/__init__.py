@@ -1,0 +1,1 @@
+"""Whole jobs: they join the compiled loops to a run folder, a wave of lanes at a time."""

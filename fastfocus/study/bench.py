@@ -1,0 +1,121 @@
+"""What every job builds from a config and a task: environment, learner, layout and data."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from fastfocus import memory
+from fastfocus.agents.learner import Learner
+from fastfocus.agents.networks import Scaling
+from fastfocus.agents.registry import make_algorithm
+from fastfocus.blocks import on_cpu
+from fastfocus.config.settings import Config
+from fastfocus.datasets.dataset import Dataset
+from fastfocus.errors import InputError
+from fastfocus.loop import devices
+from fastfocus.loop.lanes import Layout, SharedRows
+from fastfocus.sim.antmaze import resolve_physics
+from fastfocus.sim.interface import Env
+from fastfocus.sim.tasks import GymTask, MazeTask, Task, build_env
+from fastfocus.transitions import Rewards
+
+_ACTION_LIMIT = 0.99999
+# What Python, JAX and the compiled programs take on the host.
+OVERHEAD_BYTES = 1.2e9
+# A CPU device runs its lanes one after another, so a wider wave would only hold more memory.
+_CPU_LANES_PER_DEVICE = 16
+_CPU_WAVE_BYTES = 2.5e9
+
+
+def size_of(tree: Any) -> int:
+    return sum(
+        int(np.prod(leaf.shape, dtype=object)) * leaf.dtype.itemsize
+        for leaf in jax.tree.leaves(tree)
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingData:
+    rows: SharedRows
+    rewards: Rewards
+    scaling: Scaling
+
+
+class Bench:
+    def __init__(self, config: Config, task: Task, gigabytes: float | None = None) -> None:
+        self.config, self.task, self._gigabytes = config, task, gigabytes
+        self.env = build_env(task, config.task, config.physics)
+        self.algorithm = make_algorithm(config, self.env.observation_size, self.env.action_size)
+        self.networks = self.algorithm.networks
+        self.on_mjx = isinstance(task, MazeTask) and resolve_physics(config.physics) == "mjx"
+
+    @functools.cached_property
+    def template(self) -> Learner:
+        """The shapes of one lane's learner."""
+        vector = jax.ShapeDtypeStruct((self.env.observation_size,), np.float32)
+        return jax.eval_shape(self.algorithm.init, jax.random.key(0), Scaling(vector, vector))  # type: ignore[arg-type]
+
+    @property
+    def devices(self) -> Sequence[Any]:
+        # Two CPU devices in MJX's batched Cholesky at once can deadlock jaxlib's thread pool.
+        alone = self.on_mjx and on_cpu() and jax.process_count() == 1
+        return jax.devices()[:1] if alone else jax.devices()
+
+    def layout(self, lanes: int) -> Layout:
+        return Layout.of(lanes, self.devices)
+
+    def env_for(self, layout: Layout) -> Env:
+        """With the C engine's threads divided among the devices that call it."""
+        if isinstance(self.task, GymTask):
+            return self.env
+        threads = max(devices.cores() // len(layout.mesh.local_devices), 1)
+        return build_env(self.task, self.config.task, self.config.physics, threads)
+
+    def free_bytes(self, data_bytes: float) -> float:
+        """What is left for lanes, on the host or on each accelerator."""
+        if on_cpu():
+            total, used = memory.host_bytes(), OVERHEAD_BYTES + data_bytes
+        else:
+            total, used = jax.local_devices()[0].memory_stats()["bytes_limit"], data_bytes
+        total = self._gigabytes * 1e9 if self._gigabytes else 0.85 * total
+        memory.require("The program with its dataset", used, total, "Use less data or more memory.")
+        return -devices.largest(used - total)[0]
+
+    def wave_size(self, what: str, lane_bytes: float, data_bytes: float) -> int:
+        """How many lanes to run at once."""
+        free, count = self.free_bytes(data_bytes), len(self.devices)
+        memory.require(what, lane_bytes, free, "Use smaller networks, batches or step counts.")
+        if not on_cpu():
+            return int(free // lane_bytes) * count
+        fit = int(free // lane_bytes) * jax.process_count()
+        worthwhile = max(min(_CPU_LANES_PER_DEVICE, int(_CPU_WAVE_BYTES / count // lane_bytes)), 1)
+        return min(fit // count * count or fit, worthwhile * count)
+
+    def take_data(self, data: Dataset) -> TrainingData:
+        """Turns `data` into what learners see, in place so that it is held once."""
+        config, columns = self.config, data.columns
+        scale = config.task.reward_scale
+        if config.task.reward_by_returns:
+            if not (spread := float(np.ptp(data.episode_returns()))):
+                raise InputError("task.reward_by_returns needs episodes whose returns differ.")
+            scale /= spread
+        rewards = Rewards(
+            scale, config.task.reward_bias, config.agent.discount, isinstance(self.task, MazeTask)
+        )
+        columns.returns[:] = data.returns(scale, rewards.bias, rewards.discount)
+        columns.rewards[:] = rewards(data.rewards)
+        columns.offline[:] = 1
+        if isinstance(self.task, GymTask):
+            columns.actions[:] = (data.actions - self.env.centre) / self.env.radius  # type: ignore[attr-defined]
+        np.clip(data.actions, -_ACTION_LIMIT, _ACTION_LIMIT, out=data.actions)
+        mean, std = np.zeros(data.observation_size), np.ones(data.observation_size)
+        if config.agent.standardize:
+            mean = data.observations.mean(0, dtype=np.float64)
+            squares = np.einsum("ij,ij->j", data.observations, data.observations, dtype=np.float64)
+            std = np.sqrt(np.maximum(squares / len(data) - mean**2, 0)) + 1e-3
+        scaling = Scaling(mean.astype(np.float32), std.astype(np.float32))  # type: ignore[arg-type]
+        return TrainingData(SharedRows(data.rows), rewards, scaling)

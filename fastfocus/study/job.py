@@ -1,0 +1,48 @@
+"""What the phases of a running job share."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+from fastfocus.config.options import Options
+from fastfocus.config.settings import Config
+from fastfocus.loop.devices import is_leader
+from fastfocus.reporting.display import Display
+from fastfocus.runs.checkpoints import Saver
+from fastfocus.runs.folder import Run
+from fastfocus.runs.tables import Row
+from fastfocus.runs.trackers import Tracker
+from fastfocus.study.auditor import Auditor
+from fastfocus.study.bench import Bench, TrainingData
+from fastfocus.study.scoring import Scorer
+from fastfocus.study.stopping import Stopper
+
+
+@dataclasses.dataclass
+class Job:
+    run: Run
+    bench: Bench
+    data: TrainingData
+    options: Options
+    stopper: Stopper
+    display: Display
+    saver: Saver = dataclasses.field(default_factory=Saver)
+    trackers: list[Tracker] = dataclasses.field(default_factory=list)
+
+    @property
+    def config(self) -> Config:
+        return self.bench.config
+
+    @functools.cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.bench)
+
+    @functools.cached_property
+    def auditor(self) -> Auditor:
+        return Auditor(self.bench, self.data)
+
+    def log(self, table: str, rows: Sequence[Row]) -> None:
+        if is_leader():
+            self.run.table(table).append(rows)
+            for track in self.trackers:
+                track(table, rows)

@@ -1,0 +1,221 @@
+"""Takes a job from its settings to a finished run folder."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.metadata
+import platform
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import jax
+
+from fastfocus.config.options import Options
+from fastfocus.datasets import d4rl, generating
+from fastfocus.datasets.dataset import Dataset
+from fastfocus.datasets.loading import read_dataset
+from fastfocus.errors import InputError
+from fastfocus.files import replacing
+from fastfocus.loop import devices
+from fastfocus.reporting.display import Display
+from fastfocus.reporting.preamble import preamble
+from fastfocus.runs import compatibility, trackers
+from fastfocus.runs.folder import CURVES, GENERATED_DATA, DataRecord, Manifest, Run
+from fastfocus.runs.lane import Lane
+from fastfocus.sim.antmaze import resolve_physics
+from fastfocus.sim.tasks import MazeTask
+from fastfocus.study.bench import Bench
+from fastfocus.study.job import Job
+from fastfocus.study.plan import Plan, make_plan
+from fastfocus.study.stopping import Stopper
+
+_LIBRARIES = ("fastfocus", "jax", "jaxlib", "flax", "optax", "mujoco", "orbax-checkpoint", "numpy")
+
+
+def record_of(data: Dataset, path: str) -> DataRecord:
+    return DataRecord(path, data.origin, len(data), data.fingerprint())
+
+
+def stored_data(run: Run, instead: Path | None = None) -> Dataset:
+    """The data that a run was made with. `instead` says where it is now."""
+    record = run.manifest.data
+    if record is None:
+        raise InputError(f"{run.path} was stopped before it had any data.")
+    path = instead or run.path / record.path
+    if not path.exists():
+        raise InputError(
+            f"The data of {run.path} is no longer at {path}. Give its place with --dataset."
+        )
+    data = read_dataset(path, run.manifest.task, check=False)
+    if data.fingerprint() != record.sha256:
+        raise InputError(f"{path} is not the data that {run.path} was made with.")
+    return data
+
+
+def _provenance(manifest: Manifest) -> Manifest:
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    precision = manifest.config.agent.precision
+    if precision == "float32" and jax.default_backend() == "gpu":
+        precision = jax.config.jax_default_matmul_precision or "tensorfloat32"  # type: ignore[attr-defined]
+    return dataclasses.replace(
+        manifest,
+        config=dataclasses.replace(
+            manifest.config, physics=resolve_physics(manifest.config.physics)
+        ),  # type: ignore[arg-type]
+        versions=versions | {"python": platform.python_version()},
+        device=devices.describe(),
+        precision=precision,
+    )
+
+
+class Launch:
+    """Within `with Launch(options)`, JAX is set up and signals ask for an orderly stop."""
+
+    def __init__(self, options: Options) -> None:
+        self.options, self.stopper = options, Stopper(options.seconds())
+        self._stack = contextlib.ExitStack()
+
+    def __enter__(self) -> "Launch":
+        devices.prepare(self.options)
+        self._stack.enter_context(self.stopper.listening())
+        self.display = Display(self.options.quiet or not devices.is_leader())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def execute(
+        self,
+        wanted: Manifest,
+        data: Dataset | None,
+        lanes: Sequence[Lane],
+        default_place: tuple[Path, str],
+        stages: Callable[[Job, Plan], None],
+    ) -> Run:
+        """Runs or resumes `stages`. Without `data` it is generated.
+
+        `default_place` is the parent folder and the label to use when no folder was asked for.
+        """
+        auto, wanted = wanted.config.physics == "auto", _provenance(wanted)
+        run = Run(self.options.out or compatibility.default_folder(*default_place, wanted))
+        wanted = compatibility.adopt_engine(run, wanted, auto)
+        manifest = compatibility.continued(run, wanted)
+        bench = Bench(manifest.config, manifest.task, self.options.memory)
+        plan = make_plan(
+            bench, lanes, len(data) if data else wanted.config.data.rows, manifest.waves
+        )
+        if not manifest.finished:
+            plan.require_disk(run.path)
+        warnings = data.warnings if data else _hints(wanted)
+        self.display.say(preamble(manifest, devices.describe(), plan.summary(), run.path, warnings))
+        if self.options.dry_run:
+            return run
+        if manifest.finished:
+            self.display.say("This run is finished; nothing is redone.")
+        else:
+            with self._owning(run, manifest):
+                manifest = dataclasses.replace(manifest, waves=plan.waves)
+                if not data:
+                    manifest, data = self._generate(run, manifest, bench)
+                self._write(run, manifest)
+                job = Job(
+                    run, bench, bench.take_data(data), self.options, self.stopper, self.display
+                )
+                with contextlib.ExitStack() as stack:
+                    stack.callback(job.saver.wait)
+                    if self.options.wandb and devices.is_leader():
+                        job.trackers.append(
+                            stack.enter_context(
+                                trackers.weights_and_biases(run, self.options.wandb)
+                            )
+                        )
+                    stages(job, plan)
+                devices.on_leader(lambda: _plot(run))
+                self._write(run, dataclasses.replace(manifest, finished=True))
+        if not self.display.console.quiet:
+            from fastfocus.reporting.closing import closing
+
+            self.display.console.print(closing(run))
+            self.display.say(f"Learning curves: {run.path / CURVES}\nRun folder: {run.path}")
+        return run
+
+    @contextlib.contextmanager
+    def _owning(self, run: Run, planned_from: Manifest) -> Iterator[None]:
+        def take() -> None:
+            stack.enter_context(run.locked())
+            if compatibility.continued(Run(run.path), planned_from).waves != planned_from.waves:
+                raise InputError(
+                    f"Another process has just written to {run.path}. Run the command again."
+                )
+
+        with contextlib.ExitStack() as stack:
+            devices.largest(0)  # Every process has read the manifest before it changes.
+            devices.on_leader(take)
+            yield
+
+    def _write(self, run: Run, manifest: Manifest) -> None:
+        devices.on_leader(lambda: run.write(manifest))
+        run.manifest = manifest
+
+    def _generate(self, run: Run, manifest: Manifest, bench: Bench) -> tuple[Manifest, Dataset]:
+        """The run gets its own copy, so that it outlives the cache and moves between machines."""
+        path, config = run.path / GENERATED_DATA, manifest.config
+        if manifest.data is None:
+            self._write(run, manifest)
+
+        def copy_in() -> None:
+            in_maze = isinstance(manifest.task, MazeTask)
+            source = (
+                generating.walker_source()
+                if in_maze
+                else generating.random_source(bench.env.action_size)
+            )
+            recipe = generating.Recipe(manifest.task, config.data, config.task.goal, source)
+            with self.generating(recipe, together=False) as report:
+                cached = generating.cached(recipe, report)
+            with replacing(path) as scratch:
+                shutil.copyfile(cached, scratch)
+
+        if devices.largest(manifest.data is None or not path.exists())[0]:
+            devices.on_leader(copy_in)
+        if manifest.data is not None:
+            return manifest, stored_data(run)
+        data = read_dataset(path, manifest.task)
+        return dataclasses.replace(manifest, data=record_of(data, GENERATED_DATA)), data
+
+    @contextlib.contextmanager
+    def generating(
+        self, recipe: generating.Recipe, together: bool = True
+    ) -> Iterator[Callable[[int], None]]:
+        """A progress report for the generator. The bar appears only if there is work to do."""
+        with contextlib.ExitStack() as stack:
+            bar = functools.cache(
+                lambda: stack.enter_context(
+                    self.display.progress("Generating", recipe.data.rows, "rows")
+                )
+            )
+
+            def report(done: int) -> None:
+                bar()(done)
+                if done < recipe.data.rows:
+                    self.stopper.check(together)
+
+            yield report
+
+
+def _hints(wanted: Manifest) -> tuple[str, ...]:
+    real = d4rl.usual_path(wanted.task.name)
+    return (
+        (f"D4RL's own file is at {real}. Train on it with --dataset d4rl.",)
+        if real and real.exists()
+        else ()
+    )
+
+
+def _plot(run: Run) -> None:
+    from fastfocus.reporting import curves
+    from fastfocus.reporting.results import Results
+    from fastfocus.reporting.style import save_figure
+
+    save_figure(curves.overview(Results.of([run])), run.path / CURVES)

@@ -1,0 +1,113 @@
+"""Evaluates a wave of lanes, and turns the episodes into table rows."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastfocus.agents.learner import Model
+from fastfocus.loop.evaluation import CHUNK_STEPS, Evaluator
+from fastfocus.loop.lanes import Layout
+from fastfocus.randomness import Stream
+from fastfocus.runs.lane import Lane
+from fastfocus.runs.tables import Row
+from fastfocus.sim.tasks import GymTask, MazeTask
+from fastfocus.study.bench import Bench
+
+_PATH_STRIDE = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """Arrays of (lanes, episodes), but for the trace: (lanes, time, first episodes, traced)."""
+
+    success: np.ndarray
+    returns: np.ndarray
+    steps: np.ndarray
+    trace: np.ndarray
+    goals: np.ndarray | None
+
+
+class Scorer:
+    """Holds the compiled evaluation, so that waves of one layout share it."""
+
+    def __init__(self, bench: Bench, traced: int = 2) -> None:
+        self.bench, self._traced = bench, traced
+        self._programs = functools.cache(self._compile)
+
+    def _compile(self, layout: Layout, episodes: int) -> tuple[Any, Any]:
+        evaluator = Evaluator(
+            self.bench.env_for(layout), self.bench.networks, episodes, self._traced
+        )
+        return layout.map(evaluator.start, 3), layout.map(evaluator.chunk, 2, donate=True)
+
+    def play(
+        self,
+        layout: Layout,
+        models: Model,
+        seeds: Sequence[int],
+        steps: Sequence[int],
+        stream: Stream,
+        episodes: int,
+        check: Callable[[], None],
+    ) -> Outcome:
+        """`check` is called between chunks, and may raise to give up."""
+        start, chunk = self._programs(layout, episodes)
+        count = len(seeds)
+        lanes = (
+            np.array(seeds, np.int32),
+            np.array(steps, np.int32),
+            np.arange(layout.width) < count,
+        )
+        now = start(*layout.put(lanes), np.int32(stream))
+        for first in range(0, self.bench.env.episode_steps, CHUNK_STEPS):
+            check()
+            now = chunk(now, models, np.int32(first))
+            if np.logical_or(
+                *layout.get((now.states.terminated, now.states.truncated), count)
+            ).all():
+                break
+        goals = now.states.hidden.goal if isinstance(self.bench.task, MazeTask) else None
+        return Outcome(
+            *layout.get(
+                (now.states.success, now.returns, now.states.steps, now.trace, goals), count
+            )
+        )
+
+    def rows(self, lanes: Sequence[Lane], steps: Sequence[int], outcome: Outcome) -> list[Row]:
+        task = self.bench.task
+        successes, returns = (
+            x.mean(1, dtype=np.float64).tolist() for x in (outcome.success, outcome.returns)
+        )
+        return [
+            lane.columns
+            | {
+                "step": step,
+                "episodes": outcome.success.shape[1],
+                "success": None if np.isnan(success) else success,
+                "return": mean,
+                "score": task.score(mean) if isinstance(task, GymTask) else None,
+            }
+            for lane, step, success, mean in zip(lanes, steps, successes, returns, strict=True)
+        ]
+
+
+def path_rows(lanes: Sequence[Lane], step: int, outcome: Outcome) -> list[Row]:
+    """Where the ant went in each lane's first episodes. Nothing outside a maze."""
+    rows = []
+    for index, lane in enumerate(lanes if outcome.goals is not None else ()):
+        for episode, trace in enumerate(outcome.trace[index].swapaxes(0, 1)):
+            end = outcome.steps[index, episode]
+            # The leading space keeps a negative number from looking like a formula.
+            x, y = (
+                "".join(f" {value:.2f}" for value in axis)
+                for axis in trace[[*range(0, end, _PATH_STRIDE), end], :2].T
+            )
+            success = float(outcome.success[index, episode])
+            rows.append(
+                lane.columns
+                | {"step": step, "episode": episode, "success": success, "x": x, "y": y}
+            )
+    return rows

@@ -1,0 +1,40 @@
+"""The settings, task and data that go with saved checkpoints."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fastfocus.config.loading import load_config, override
+from fastfocus.config.settings import Config
+from fastfocus.datasets.dataset import Dataset
+from fastfocus.datasets.loading import choose_task, locate, read_dataset
+from fastfocus.errors import InputError
+from fastfocus.runs.snapshots import Source
+from fastfocus.sim.tasks import find_task
+from fastfocus.study.launch import stored_data
+
+
+def config_of(source: Source) -> Config:
+    """A WSRL checkpoint stores no settings: it gets the paper's, with its own network sizes."""
+    return source.run.config if source.run else override(load_config("paper"), source.shape)
+
+
+def data_for(source: Source, given: Mapping[str, Any]) -> tuple[Dataset, Path]:
+    """The data that `dataset` and `env` in `given` name, or else that of the source's run."""
+    dataset, env, run = given.get("dataset"), given.get("env"), source.run
+    if run is None:
+        if dataset is None:
+            raise InputError(
+                f"{source.path} is from WSRL, which stores no data. Give --dataset and --env."
+            )
+        path = locate(dataset, env)
+        return read_dataset(path, choose_task(path, env)), path
+    task = run.manifest.task
+    if env is not None and find_task(env).name != task.name:
+        raise InputError(f"{run.path} was trained in {task.name}, not {env}. Leave out --env.")
+    if dataset is not None:
+        path = locate(dataset, task.name)
+        return read_dataset(path, task), path
+    data = stored_data(run)
+    assert run.manifest.data is not None
+    return data, run.path / run.manifest.data.path

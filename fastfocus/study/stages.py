@@ -1,0 +1,120 @@
+"""A job's stages in order: pretrain, audit, fine-tune. Each skips what its folder already holds."""
+
+import collections
+import functools
+from collections.abc import Iterator, Sequence
+
+from fastfocus.focus.footprints import Audit
+from fastfocus.loop.devices import largest, on_leader
+from fastfocus.randomness import Stream
+from fastfocus.runs import snapshots
+from fastfocus.runs.lane import Lane
+from fastfocus.runs.snapshots import Snapshot
+from fastfocus.runs.tables import Row
+from fastfocus.study.auditor import audit_rows
+from fastfocus.study.finetuning import Group, OnlinePhase, OnlineProgram
+from fastfocus.study.job import Job
+from fastfocus.study.plan import Plan, group_of
+from fastfocus.study.pretraining import OfflinePhase, OfflineProgram
+from fastfocus.study.scoring import path_rows
+from fastfocus.study.waves import Wave, run_waves
+
+
+def _waves(job: Job, plan: Plan, phase: str) -> Iterator[Wave]:
+    """Waves of one group are padded to one width, so that their program compiles once."""
+    waves = plan.of_phase(phase)
+    widths: dict[Group | None, int] = collections.Counter()
+    for lanes in waves.values():
+        widths[group_of(lanes[0])] = max(widths[group_of(lanes[0])], len(lanes))
+    for name, lanes in waves.items():
+        yield Wave(name, lanes, job.bench.layout(widths[group_of(lanes[0])]))
+
+
+def pretrain(job: Job, plan: Plan) -> None:
+    program = functools.cache(functools.partial(OfflineProgram, job.bench, job.data))
+    phases = [
+        (wave, OfflinePhase(program(wave.layout), [lane.seed for lane in wave.lanes]))
+        for wave in _waves(job, plan, "offline")
+    ]
+    run_waves(job, "Pretraining", "updates", phases)
+
+
+def _lacking(job: Job, table: str, saved: Sequence[Snapshot], rows_each: int) -> list[Snapshot]:
+    """Those that the table does not hold whole. Their partial rows are dropped."""
+
+    def key(row: Row) -> tuple[int, int] | None:
+        return (row["seed"], row["step"]) if row.get("phase") != "online" else None
+
+    largest(0)  # The leader has written all that it is going to.
+    counts = collections.Counter(map(key, job.run.table(table).read()))
+    lacking = {
+        (each.lane.seed, each.step): each
+        for each in saved
+        if counts[each.lane.seed, each.step] != rows_each
+    }
+    largest(0)
+    on_leader(lambda: job.run.table(table).drop(lambda row: key(row) in lacking))
+    return list(lacking.values())
+
+
+def audit(job: Job, saved: Sequence[Snapshot]) -> None:
+    lacking, done = _lacking(job, "audit", saved, job.config.agent.heads), 0
+    if not lacking:
+        return
+    with job.display.progress("Auditing", len(lacking), "checkpoints") as show:
+        show(done)
+        for layout, wave in job.auditor.waves(lacking):
+            job.stopper.check()
+            models = layout.put(snapshots.load(wave, job.bench.template.model))
+            audits = job.auditor.audit(layout, models, len(wave))
+            job.log(
+                "audit",
+                [row for pair in zip(wave, audits, strict=True) for row in audit_rows(*pair)],
+            )
+            show(done := done + len(wave))
+
+
+def evaluate_starts(job: Job, saved: Sequence[Snapshot]) -> None:
+    """Scores the checkpoints that a fork starts from, as their own run would have."""
+    config, lacking, done = job.config, _lacking(job, "evaluations", saved, 1), 0
+    if not lacking:
+        return
+    redone = {(each.lane, each.step) for each in lacking}
+    on_leader(
+        lambda: job.run.table("paths").drop(lambda row: (Lane.of(row), row["step"]) in redone)
+    )
+    with job.display.progress("Evaluating", len(lacking), "checkpoints") as show:
+        show(done)
+        for step in sorted({each.step for each in lacking}):
+            final = step == config.offline.steps
+            episodes = (final and config.evaluation.final_episodes) or config.evaluation.episodes
+            for layout, wave in job.auditor.waves([each for each in lacking if each.step == step]):
+                models = layout.put(snapshots.load(wave, job.bench.template.model))
+                lanes, steps = [each.lane for each in wave], [step] * len(wave)
+                seeds = [lane.seed for lane in lanes]
+                outcome = job.scorer.play(
+                    layout,
+                    models,
+                    seeds,
+                    steps,
+                    Stream.OFFLINE_EVALUATION,
+                    episodes,
+                    job.stopper.check,
+                )
+                job.log("paths", path_rows(lanes, step, outcome) if final else [])
+                job.log("evaluations", job.scorer.rows(lanes, steps, outcome))
+                show(done := done + len(wave))
+
+
+def finetune(job: Job, plan: Plan, saved: Sequence[Snapshot]) -> None:
+    largest(0)  # The audit is on disk.
+    audits = Audit.from_rows(job.run.table("audit").read())
+    starts = {
+        (each.lane.seed, each.step): (each, audits[each.lane.seed, each.step]) for each in saved
+    }
+    program = functools.cache(functools.partial(OnlineProgram, job.bench, job.data))
+    phases = [
+        (wave, OnlinePhase(job, wave, program(wave.layout, Group.of(wave.lanes[0])), starts))  # type: ignore[arg-type]
+        for wave in _waves(job, plan, "online")
+    ]
+    run_waves(job, "Fine-tuning", "steps", phases)

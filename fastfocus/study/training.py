@@ -1,0 +1,57 @@
+"""The whole loop: pretrain, audit and fine-tune."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+from fastfocus.config.checking import fork_steps, kept_steps
+from fastfocus.config.options import Options
+from fastfocus.config.settings import Config
+from fastfocus.datasets.loading import choose_task, locate, read_dataset
+from fastfocus.errors import InputError
+from fastfocus.runs import snapshots
+from fastfocus.runs.folder import Manifest, Run
+from fastfocus.runs.lane import Lane
+from fastfocus.sim.tasks import GymTask, find_task
+from fastfocus.study import stages
+from fastfocus.study.job import Job
+from fastfocus.study.launch import Launch, record_of
+from fastfocus.study.plan import Plan, online_lanes
+
+# A run that never learns from offline rows still audits on some.
+_ROWS_FROM_SCRATCH = 10_000
+
+
+def _stages(job: Job, plan: Plan) -> None:
+    stages.pretrain(job, plan)
+    saved = snapshots.of_run(job.run, "offline")
+    stages.audit(job, saved)
+    stages.finetune(job, plan, saved)
+
+
+def _with_generated_data(config: Config) -> Manifest:
+    task = find_task(config.env or config.default_env)
+    if isinstance(task, GymTask):
+        if config.offline.steps or config.mixing != ("none",):
+            raise InputError(
+                f"{task.name} needs a --dataset: only the ant mazes generate their own. To record "
+                f"one, run: python -m fastfocus.data generate --env {task.name} --policy random"
+            )
+        rows = min(config.data.rows, _ROWS_FROM_SCRATCH)
+        config = dataclasses.replace(config, data=dataclasses.replace(config.data, rows=rows))
+    return Manifest(config, task)
+
+
+def train(config: Config, options: Options) -> Run:
+    with Launch(options) as launch:
+        if config.dataset is None:
+            wanted, data = _with_generated_data(config), None
+        else:
+            path = locate(config.dataset, config.env or config.default_env)
+            data = read_dataset(path, choose_task(path, config.env, config.default_env))
+            wanted = Manifest(config, data.task, record_of(data, str(path.resolve())))
+        steps = fork_steps(config, kept_steps(config))
+        lanes = [Lane(seed) for seed in config.seed_list]
+        lanes += online_lanes(config, [(seed, step) for step in steps for seed in config.seed_list])
+        label = re.sub(r"[^\w-]", "_", f"{wanted.task.name}-{config.preset}")
+        return launch.execute(wanted, data, lanes, (Path("runs"), label), _stages)

@@ -1,0 +1,260 @@
+"""The outer loop of a wave: chunk, log, evaluate, save.
+
+Rows up to a step reach the disk before that step's checkpoint does. So a resume drops the rows
+after its checkpoint and makes them again, and none is lost or doubled.
+"""
+
+import contextlib
+import dataclasses
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+from fastfocus.agents.learner import Learner, Metrics
+from fastfocus.errors import Stopped
+from fastfocus.loop.devices import is_leader, largest, on_leader
+from fastfocus.loop.lanes import Layout
+from fastfocus.loop.online import LONGEST_CHUNK
+from fastfocus.randomness import Stream
+from fastfocus.runs import checkpoints, trackers
+from fastfocus.runs.lane import Lane
+from fastfocus.runs.tables import METRICS, Row
+from fastfocus.study.bench import size_of
+from fastfocus.study.job import Job
+from fastfocus.study.scoring import path_rows
+
+CHUNK_SECONDS = 2.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Wave:
+    name: str
+    lanes: tuple[Lane, ...]
+    layout: Layout
+
+    @property
+    def phase(self) -> str:
+        return self.lanes[0].phase
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    total: int
+    eval_every: int
+    # Steps at which the learners are evaluated and kept for good. The last is `total`.
+    kept: Sequence[int]
+    # Steps before the first update.
+    warmup: int = 0
+    # A chunk also ends at each multiple of these.
+    periods: Sequence[int] = ()
+
+    def evaluates(self, step: int) -> bool:
+        return step in self.kept or (step > 0 and step % self.eval_every == 0)
+
+    def next_stop(self, step: int, log_every: int) -> int:
+        multiples = [(step // n + 1) * n for n in (self.eval_every, log_every, *self.periods)]
+        return min(stop for stop in (*multiples, *self.kept, self.warmup) if stop > step)
+
+
+class Phase(Protocol):
+    """Pretraining or fine-tuning of one wave. Its state has a `learner`."""
+
+    @property
+    def schedule(self) -> Schedule: ...
+    def template(self) -> Any: ...
+    def start(self) -> Any: ...
+    def advance(self, state: Any, first: int, count: int) -> tuple[Any, Metrics]: ...
+
+
+def _grown(stored: np.ndarray, like: jax.ShapeDtypeStruct) -> np.ndarray:
+    """Pads what is sized to the run, such as replay, when the run has been made longer."""
+    growth = [(0, new - old) for new, old in zip(like.shape, stored.shape[1:], strict=True)]
+    return stored if stored.shape[1:] == like.shape else np.pad(stored, [(0, 0), *growth])
+
+
+class Driver:
+    def __init__(self, job: Job, wave: Wave, phase: Phase) -> None:
+        self.job, self.wave, self.phase, self.schedule = job, wave, phase, phase.schedule
+        # Where a resume could start from. Offline, the learners are the whole state.
+        self.saved = job.run.resume_points(wave.name)
+        if wave.phase == "offline":
+            steps = job.run.kept_steps("offline", wave.name)
+            self.saved |= {step: job.run.kept("offline", step, wave.name) for step in steps}
+        self.step = max(self.saved, default=0)
+        self.save_due = time.monotonic() + (
+            60 if job.options.save_every is None else job.options.save_every
+        )
+
+    def run(self, show: Callable[[str], None]) -> None:
+        """`show` redraws the progress bar, with a note."""
+        job = self.job
+        evaluated = self.rewind()
+        with contextlib.ExitStack() as stack:
+            if job.options.tensorboard and is_leader():
+                since = self.step if self.saved else -1
+                job.trackers.append(
+                    stack.enter_context(trackers.tensorboard(job.run, self.wave.lanes, since))
+                )
+                stack.callback(job.trackers.pop)
+            state = self.restore() if self.saved else self.phase.start()
+            pace = 1
+            try:
+                while True:
+                    if self.schedule.evaluates(self.step) and not evaluated:
+                        show("(evaluating)")
+                        self.evaluate(state.learner)
+                    if self.step in self.schedule.kept:
+                        self.keep(state)
+                    show("")
+                    if self.step == self.schedule.total:
+                        break
+                    job.stopper.check()
+                    if largest(time.monotonic() > self.save_due)[0]:
+                        self.save(state)
+                    state, pace = self.advance(state, pace)
+                    evaluated = False
+            except Stopped:
+                self.save(state)
+                self.prune()
+                raise
+        self.prune()
+
+    def episodes(self) -> int:
+        settings = self.job.config.evaluation
+        return (self.step == self.schedule.total and settings.final_episodes) or settings.episodes
+
+    def logs_training(self) -> bool:
+        on_time = self.step % self.job.config.log_every == 0 or self.step == self.schedule.total
+        return on_time and self.step > self.schedule.warmup
+
+    def rewind(self) -> bool:
+        """Drops the rows that will be made again. Says whether this step's evaluation stands."""
+        run, lanes, step = self.job.run, set(self.wave.lanes), self.step
+        if self.wave.phase == "offline" and run.kept("offline", step, self.wave.name).exists():
+            stale, evaluated = set(), True
+        else:
+            rows = run.table("evaluations").read() if is_leader() else []
+            here = [row for row in rows if row["step"] == step and Lane.of(row) in lanes]
+            whole = [row["episodes"] for row in here] == [self.episodes()] * len(lanes)
+            evaluated = bool(largest(whole and self.schedule.evaluates(step))[0])
+            # What a shorter run logged only because it ended here.
+            stale = {"evaluations", "paths"} if not evaluated else set()
+            stale |= {"paths"} if step != self.schedule.total else set()
+            stale |= set() if self.logs_training() else {"training"}
+
+        def drop() -> None:
+            for name in ("evaluations", "paths", "training", "mixing", "pools"):
+                first = step + (name not in stale) if self.saved else 0
+                run.table(name).drop(lambda row: row["step"] >= first and Lane.of(row) in lanes)  # noqa: B023
+
+        on_leader(drop)
+        return evaluated and bool(self.saved)
+
+    def restore(self) -> Any:
+        template = self.phase.template()
+        stored = checkpoints.restore(self.saved[self.step], template)
+        count = len(self.wave.lanes)
+        return self.wave.layout.put(
+            jax.tree.map(lambda x, like: _grown(x[:count], like), stored, template)
+        )
+
+    def advance(self, state: Any, pace: int) -> tuple[Any, int]:
+        """One chunk, and the length for the next that makes it last about CHUNK_SECONDS."""
+        count = min(pace, self.schedule.next_stop(self.step, self.job.config.log_every) - self.step)
+        began = time.monotonic()
+        state, metrics = self.phase.advance(state, self.step, count)
+        metrics = self.wave.layout.get(metrics, len(self.wave.lanes))
+        (seconds,) = largest(time.monotonic() - began)
+        self.step += count
+        if self.logs_training():
+            self.job.log("training", self.training_rows(metrics))
+        fitting = min(int(CHUNK_SECONDS * count / (seconds + 1e-6)), 10 * pace, LONGEST_CHUNK)
+        return state, 1 if self.step == self.schedule.warmup else max(fitting, 1)
+
+    def training_rows(self, metrics: Metrics) -> list[Row]:
+        lowest, highest = self.job.data.rewards.value_range()
+        width, rows = highest - lowest, []
+        for index, lane in enumerate(self.wave.lanes):
+            values = {name: getattr(metrics, name)[index] for name in METRICS}
+            health = "ok" if lowest - width <= values["q"] <= highest + width else "diverged"
+            health = health if np.isfinite(list(values.values())).all() else "nan"
+            rows.append(lane.columns | {"step": self.step, **values, "health": health})
+        return rows
+
+    def evaluate(self, learner: Learner) -> None:
+        job, lanes = self.job, self.wave.lanes
+        stream = (
+            Stream.OFFLINE_EVALUATION if self.wave.phase == "offline" else Stream.ONLINE_EVALUATION
+        )
+        seeds, steps = [lane.seed for lane in lanes], [self.step] * len(lanes)
+        outcome = job.scorer.play(
+            self.wave.layout,
+            learner.model,
+            seeds,
+            steps,
+            stream,
+            self.episodes(),
+            job.stopper.check,
+        )
+        if self.step == self.schedule.total:
+            job.log("paths", path_rows(lanes, self.step, outcome))
+        job.log("evaluations", job.scorer.rows(lanes, steps, outcome))
+
+    def keep(self, state: Any) -> None:
+        path = self.job.run.kept(self.wave.phase, self.step, self.wave.name)
+        if self.wave.phase == "online":
+            self.save(state)  # With the replay, so that the run can be extended.
+        if not largest(path.exists())[0]:
+            self.job.saver.save(path, state.learner, "learner.")
+        self.saved.setdefault(self.step, path)
+
+    def save(self, state: Any) -> None:
+        if self.step in self.saved:
+            return
+        began = time.monotonic()
+        self.prune()
+        self.saved[self.step] = self.job.run.resume_folder(self.wave.name) / str(self.step)
+        self.job.saver.save(self.saved[self.step], state)
+        # Writing goes on in the background, at 200 MB/s or so. Keep it to a fortieth of the time.
+        cost = max(time.monotonic() - began, size_of(state) / 2e8)
+        every = self.job.options.save_every
+        self.save_due = time.monotonic() + (max(60, 40 * cost) if every is None else every)
+
+    def prune(self) -> None:
+        """Waits for the last save, then removes the resume points that it replaces."""
+        self.job.saver.wait()
+
+        def remove() -> None:
+            latest = self.saved.get(max(self.saved, default=0))
+            for path in self.job.run.resume_folder(self.wave.name).glob("*"):
+                if path != latest:
+                    shutil.rmtree(path)
+
+        on_leader(remove)
+
+
+def run_waves(job: Job, title: str, unit: str, phases: Sequence[tuple[Wave, Phase]]) -> None:
+    """Runs those that are not finished, under one progress bar of lane-steps."""
+    total = sum(len(wave.lanes) * phase.schedule.total for wave, phase in phases)
+    pending = [
+        Driver(job, wave, phase)
+        for wave, phase in phases
+        if not job.run.kept(wave.phase, phase.schedule.total, wave.name).exists()
+    ]
+    if not pending:
+        return
+
+    def done() -> int:
+        return total - sum(
+            len(each.wave.lanes) * (each.schedule.total - each.step) for each in pending
+        )
+
+    with job.display.progress(title, total, unit) as show:
+        show(done())
+        for driver in pending:
+            job.stopper.check()
+            driver.run(lambda note: show(done(), note))
