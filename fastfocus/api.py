@@ -13,8 +13,7 @@ from fastfocus.config.options import Options
 from fastfocus.config.settings import Config
 
 if TYPE_CHECKING:
-    from fastfocus.runs.folder import Run
-    from fastfocus.runs.snapshots import Paths
+    from fastfocus.runs.folder import Paths, Run
 
 
 def _split(given: dict[str, Any]) -> tuple[Options, dict[str, Any]]:

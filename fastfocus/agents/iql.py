@@ -46,11 +46,12 @@ class Iql:
         params = learner.model.params
 
         def loss(actor: Params) -> jax.Array:
-            log_probs = networks.policy(actor, batch.observations).log_prob(batch.actions)
-            weights = advantages(params["value"])
+            policy = networks.policy(actor, batch.observations)
+            log_probs, weights = policy.log_prob(batch.actions), advantages(params["value"])
             improve = losses.advantage_weighted(log_probs, weights, knobs.advantage_scale)
-            clone = losses.cloning(log_probs, batch.offline)
-            return (1 - knobs.cloning) * improve + knobs.cloning * clone
+            return improve + knobs.cloning * losses.cloning(
+                policy.mode, batch.actions, batch.offline
+            )
 
         actor_loss, actor_gradient = jax.value_and_grad(loss)(params["actor"])
         next_values = networks.head(params["value"], batch.next_observations)

@@ -9,4 +9,13 @@ from fastfocus.config.settings import Config
 
 def make_algorithm(config: Config, observation_size: int, action_size: int) -> Algorithm:
     networks = Networks(config.agent, observation_size, action_size)
-    return Iql(networks) if config.agent.kind == "iql" else Sac(networks, config.online)
+    return (
+        Iql(networks)
+        if config.agent.kind == "iql"
+        else Sac(
+            networks,
+            config.online.actor_rows == "all",
+            config.online.idle_ticks,
+            config.online.penalty,
+        )
+    )

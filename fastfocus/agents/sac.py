@@ -17,11 +17,9 @@ from fastfocus.agents.learner import Knobs, Learner, Metrics, Model
 from fastfocus.agents.networks import Networks, Params, Scaling
 from fastfocus.agents.penalty import PenaltyDraws, soft_maxima
 from fastfocus.blocks import map_blocks
-from fastfocus.config.settings import Online
 from fastfocus.transitions import Batch
 
 Gradients = dict[str, Params]
-_INSIDE = 0.99999
 
 
 @flax.struct.dataclass
@@ -47,7 +45,10 @@ def _inverse_softplus(value: float) -> jax.Array:
 @dataclasses.dataclass(frozen=True)
 class Sac:
     networks: Networks
-    online: Online
+    # How it fine-tunes; see the settings online.actor_rows, online.idle_ticks and online.penalty.
+    actor_on_all_rows: bool = True
+    idle_ticks: bool = True
+    online_penalty: bool = False
 
     @property
     def conservative(self) -> bool:
@@ -139,7 +140,7 @@ class Sac:
     def actor_gradients(
         self, model: Model, batch: Batch, draws: ActorDraws, knobs: Knobs, metrics: Metrics
     ) -> tuple[Gradients, Metrics]:
-        """For the actor and the temperature. Cloning is mixed in as WSRL mixes it."""
+        """For the actor and the temperature."""
         networks, params = self.networks, model.params
         temperature = jax.nn.softplus(params["temperature"])
 
@@ -149,10 +150,8 @@ class Sac:
             fixed = jax.lax.stop_gradient(actions)
             q, slope = self._value_and_slope(params["critic"], batch.observations, fixed)
             q += (slope * (actions - fixed)).sum(-1)  # Zero, but it carries Q's gradient.
-            likelihoods = policy.log_prob(batch.actions.clip(-_INSIDE, _INSIDE))
-            improve = losses.soft_actor(q, log_probs, temperature)
-            clone = losses.cloning(likelihoods, batch.offline)
-            return (1 - knobs.cloning) * improve + knobs.cloning * clone
+            clone = losses.cloning(policy.mode, batch.actions, batch.offline)
+            return losses.soft_actor(q, log_probs, temperature) + knobs.cloning * clone
 
         actor_loss, actor_gradient = jax.value_and_grad(loss)(params["actor"])
         next_policy = networks.policy(params["actor"], batch.next_observations)
@@ -184,10 +183,10 @@ class Sac:
     ) -> tuple[Learner, Metrics]:
         slices, rows = batch.rewards.shape
         critic_key, actor_key = jax.random.split(key)
-        draws = jax.vmap(lambda k, p: self.draw(k, rows, p, self.online.penalty))(
+        draws = jax.vmap(lambda k, p: self.draw(k, rows, p, self.online_penalty))(
             jax.random.split(critic_key, slices), pool
         )
-        used = draws.target_noise if self.online.actor_rows == "all" else draws.target_noise[-1:]
+        used = draws.target_noise if self.actor_on_all_rows else draws.target_noise[-1:]
         entropy_noise = jnp.concatenate(used, axis=1)
         noise = jax.random.normal(actor_key, entropy_noise.shape[1:])
         return self.online_step(learner, batch, draws, ActorDraws(noise, entropy_noise), knobs)
@@ -202,7 +201,7 @@ class Sac:
     ) -> tuple[Learner, Metrics]:
         """A critic update on each slice in turn, then one for the actor and the temperature."""
         batch = learner.model.scaled(batch)
-        parts = ("actor", "critic", "temperature") if self.online.idle_ticks else ()
+        parts = ("actor", "critic", "temperature") if self.idle_ticks else ()
         idle = {part: optax.tree.zeros_like(learner.model.params[part]) for part in parts}
 
         def on_slice(learner: Learner, given: tuple[Batch, CriticDraws]) -> tuple[Learner, Metrics]:

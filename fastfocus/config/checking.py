@@ -13,7 +13,7 @@ MAX_CHECKPOINTS = 10_000
 _MAY_BE_ZERO = ("first_seed", "data.seed", "offline.steps", "offline.first_checkpoint")
 _MAY_BE_ZERO += ("online.steps", "online.warmup", "road.period")  # type: ignore[assignment]
 _SIGNED = ("task.reward_bias", "agent.target_entropy", "agent.target_gap")
-_SHARES = ("agent.polyak", "agent.cloning", "agent.expectile", "road.arms")
+_SHARES = ("agent.polyak", "agent.expectile", "road.arms")
 _POSITIVE = ("task.reward_scale", "agent.temperature", "agent.last_gain")
 _MAY_BE_EMPTY = ("checkpoints", "sweep")
 
@@ -58,9 +58,7 @@ def fork_steps(config: Config, available: list[int]) -> list[int]:
         raise InputError(f"Setting checkpoints: {error}, nor `all`.") from None
     for step in wanted:
         if step not in available:
-            raise InputError(
-                f"There is no checkpoint at step {step}. There are: {', '.join(map(str, available))}."
-            )
+            raise InputError(f"There is no checkpoint at step {step}, only at {available}.")
     return wanted or available[-1:]
 
 

@@ -92,7 +92,7 @@ class Agent:
     target_gap: float = 0.8
     # A fixed weight for the penalty. None learns it as a Lagrange multiplier.
     penalty_weight: float | None = None
-    # Share of the actor's loss, from 0 to 1, that clones the actions of offline rows.
+    # Weight, in the actor's loss, of the squared distance to the actions of offline rows.
     cloning: float = 0.0
     # IQL's expectile.
     expectile: float = 0.9

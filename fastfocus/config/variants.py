@@ -1,4 +1,4 @@
-"""The ways fine-tuning lanes differ: pools, mixing rules and swept settings, as users write them."""
+"""How fine-tuning lanes differ: pools, mixing rules and swept settings, as users write them."""
 
 import dataclasses
 import itertools

@@ -68,7 +68,10 @@ def _maze_fault(data: Dataset, task: MazeTask) -> str | None:
     if (share := _share_in_walls(maze, xy)) > IN_WALLS_LIMIT:
         for name, mirror in _MIRRORS.items():
             if _share_in_walls(maze, mirror(xy)) <= IN_WALLS_LIMIT:
-                return f"it comes from a mirrored maze: it fits {task.name} only if {name}. Use data recorded in this maze."
+                return (
+                    f"it comes from a mirrored maze: it fits {task.name} only if {name}. "
+                    "Use data recorded in this maze."
+                )
         return (
             f"{share:.1%} of its rows lie inside the walls of {task.name}, so it comes from "
             "another maze or has another origin. Name its own maze with --env."
@@ -90,8 +93,8 @@ def _maze_fault(data: Dataset, task: MazeTask) -> str | None:
     if (error := np.median(one_step_errors(data))) > ERROR_LIMIT:
         return (
             f"it disagrees with our simulator (median one-step error {error:.2f}, limit "
-            f"{ERROR_LIMIT}), so it comes from another robot, such as Minari's ant, or is mirrored. "
-            "Use data recorded with D4RL's ant."
+            f"{ERROR_LIMIT}), so it comes from another robot, such as Minari's ant, or is "
+            "mirrored. Use data recorded with D4RL's ant."
         )
     return None
 

@@ -11,6 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from fastfocus import memory
 from fastfocus.datasets.dataset import Dataset, empty_rows
 from fastfocus.errors import InputError
 from fastfocus.files import ENVS, file_hash
@@ -99,6 +100,10 @@ def _columns(path: Path, file: Mapping[str, Any]) -> Columns:
         raise InputError(
             f"{path} is missing the key '{missing[0]}'. A D4RL file holds {', '.join(REQUIRED)}."
         )
+    if isinstance(file, h5py.File):
+        # The file's columns and the paired rows are in memory together.
+        needed = 12 * sum(getattr(file[key], "size", None) or 0 for key in REQUIRED)
+        memory.require(f"Reading {path}", needed, memory.host_bytes(), "Use fewer rows.")
     columns = {}
     for key in (*REQUIRED, *(["next_observations"] if "next_observations" in file else [])):
         try:

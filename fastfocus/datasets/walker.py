@@ -35,7 +35,7 @@ NETWORKS = Networks(
         target_samples=1,
         entropy_backup=True,
     ),
-    observation_size=32,
+    observation_size=34,
     action_size=ACTIONS,
 )
 
@@ -47,15 +47,14 @@ def torso_axes(observation: jax.Array) -> jax.Array:
 
 
 def features(observation: jax.Array, direction: jax.Array) -> jax.Array:
-    """The ant as seen when facing `direction`, so that one skill serves every direction."""
-    x, y = direction / (jnp.linalg.norm(direction) + 1e-8)
-    facing = jnp.array([[x, y, 0], [-y, x, 0], [0, 0, 1]])
+    """All but the ant's place, at about unit scale, and which way to go."""
     return jnp.concatenate(
         [
+            2 * direction / (jnp.linalg.norm(direction) + 1e-8),
             4 * (observation[2:3] - 0.5),
-            (facing @ torso_axes(observation)).ravel(),
+            torso_axes(observation).ravel(),
             2 * observation[7:15],
-            facing @ observation[15:18],
+            observation[15:18],
             observation[18:] / 2,
         ]
     )

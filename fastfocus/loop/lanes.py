@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -67,30 +67,35 @@ class Layout:
         """The first `lanes` lanes, on the host."""
         return take(to_host(tree), slice(lanes))
 
-    def map(self, function: Callable[..., Any], lane_args: int, donate: bool = False) -> Any:
-        """Compiles `function` over lanes. Its first `lane_args` arguments have a lane axis.
+    def map(self, owner: Hashable, method: str, lane_args: int, donate: bool = False) -> Any:
+        """Compiles a method over lanes. Its first `lane_args` arguments have a lane axis.
 
-        The rest are shared by all lanes. `donate` gives up the first argument's memory.
+        The rest are shared by all lanes. `donate` gives up the first argument's memory. Equal
+        owners share the program, so later waves and later jobs of a process do not compile again.
         """
+        return _over_lanes(self.mesh, owner, method, lane_args, donate)
 
-        @functools.wraps(function)
-        def over_lanes(*args: Any) -> Any:
-            own = [index < lane_args for index in range(len(args))]
-            axes = tuple(0 if is_own else None for is_own in own)
-            return jax.shard_map(
-                jax.vmap(function, axes, axis_name=_LANE),
-                mesh=self.mesh,
-                in_specs=tuple(PartitionSpec(*[_DEVICE] * is_own) for is_own in own),
-                out_specs=PartitionSpec(_DEVICE),
-                check_vma=False,
-            )(*args)
 
-        sharding = NamedSharding(self.mesh, PartitionSpec(_DEVICE))
-        return jax.jit(over_lanes, donate_argnums=(0,) if donate else (), out_shardings=sharding)
+@functools.lru_cache(maxsize=32)
+def _over_lanes(mesh: Mesh, owner: Hashable, method: str, lane_args: int, donate: bool) -> Any:
+    def program(*args: Any) -> Any:
+        own = [index < lane_args for index in range(len(args))]
+        axes = tuple(0 if is_own else None for is_own in own)
+        return jax.shard_map(
+            jax.vmap(getattr(owner, method), axes, axis_name=_LANE),
+            mesh=mesh,
+            in_specs=tuple(PartitionSpec(*[_DEVICE] * is_own) for is_own in own),
+            out_specs=PartitionSpec(_DEVICE),
+            check_vma=False,
+        )(*args)
+
+    program.__name__ = f"{type(owner).__name__}_{method}"
+    sharding = NamedSharding(mesh, PartitionSpec(_DEVICE))
+    return jax.jit(program, donate_argnums=(0,) if donate else (), out_shardings=sharding)
 
 
 class SharedRows:
-    """The dataset, once on each device however many layouts use it. CPU devices share the host's."""
+    """The dataset, once on each device whatever the layouts. CPU devices share the host's."""
 
     def __init__(self, rows: np.ndarray) -> None:
         self.shape = rows.shape

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from fastfocus.agents.learner import Algorithm, Knobs, Learner, Metrics, Model
 from fastfocus.blocks import lane_by_lane
-from fastfocus.config.settings import Config
+from fastfocus.config.settings import Online, Road
 from fastfocus.focus.pools import state_pools
 from fastfocus.loop.lanes import any_lane
 from fastfocus.randomness import Stream, key_for
@@ -62,7 +62,8 @@ class Pull:
 
 @dataclasses.dataclass(frozen=True)
 class FineTuning:
-    config: Config
+    online: Online
+    road: Road
     algorithm: Algorithm
     env: Env
     rewards: Rewards
@@ -75,7 +76,7 @@ class FineTuning:
 
     def init(self, learner: Learner, variant: Variant, pool: jax.Array) -> OnlineState:
         keys = jax.random.split(key_for(variant.seed, Stream.FINE_TUNING_START), 3)
-        sizes, steps = (self.env.observation_size, self.env.action_size), self.config.online.steps
+        sizes, steps = (self.env.observation_size, self.env.action_size), self.online.steps
         return OnlineState(
             learner=learner,
             env=self.env.reset(keys[0]),
@@ -95,7 +96,7 @@ class FineTuning:
         count: jax.Array,
         dataset: jax.Array,
     ) -> tuple[OnlineState, Metrics, Pull]:
-        """`count` steps from `first`: the state, the last update's metrics, and each step's pull."""
+        """`count` steps from `first`: the state, the last metrics, and each step's pull."""
         Carry = tuple[OnlineState, Metrics, Pull]
 
         def step(index: jax.Array, carry: Carry) -> Carry:
@@ -114,7 +115,7 @@ class FineTuning:
     ) -> tuple[OnlineState, jax.Array]:
         """One environment step into the buffer. Also says whether it ended an episode."""
         noise_key, random_key, reset_key = jax.random.split(key, 3)
-        online, shape = self.config.online, (self.env.action_size,)
+        online, shape = self.online, (self.env.action_size,)
         policy = state.learner.model.policy(self.algorithm.networks, state.env.observation)
         action, _ = policy.sample(jax.random.normal(noise_key, shape))
         if online.random_warmup:
@@ -151,7 +152,7 @@ class FineTuning:
         dataset: jax.Array,
     ) -> tuple[OnlineState, Metrics, Pull]:
         """One step's updates. In the warm-up a batch is drawn, but nothing changes."""
-        online = self.config.online
+        online = self.online
         learning = step >= online.warmup
         batch_key, update_key, ratio_key, pull_key = jax.random.split(key, 4)
         shape = (online.utd, online.batch_size // online.utd)
@@ -196,7 +197,7 @@ class FineTuning:
                 lambda rows: state_pools(networks, learner.model, rows, size), batch
             )
         else:
-            pools = jax.lax.broadcast(pool, [self.config.online.utd])
+            pools = jax.lax.broadcast(pool, [self.online.utd])
         pools |= step >= variant.pool_until
         return self.algorithm.finetune(key, learner, batch, pools, variant.knobs)
 
@@ -230,14 +231,14 @@ class FineTuning:
         return state.replace(balanced=balanced.rescore(estimator, index, priorities))
 
     def _context(self, key: jax.Array, variant: Variant, step: jax.Array) -> MixingContext:
-        online = self.config.online
+        online = self.online
         learned = jnp.maximum(step - online.warmup, 0)
         return MixingContext(
             key=key,
             step=learned,
             progress=learned / max(online.steps - online.warmup, 1),
             argument=variant.argument,
-            arms=jnp.array(self.config.road.arms),
+            arms=jnp.array(self.road.arms),
             knobs=variant.knobs,
             longest_window=self.longest_window,
         )
@@ -256,7 +257,7 @@ class FineTuning:
         wanted = ended & self.mixer.flag("scored", variant.rule)
 
         def score() -> jax.Array:
-            batches = self._both_kinds(rows_key, state, dataset, self.config.road.rows)
+            batches = self._both_kinds(rows_key, state, dataset, self.road.rows)
             return lane_by_lane(self._score)(
                 wanted, score_key, state.learner.model, *batches, variant.knobs.kappa
             )

@@ -1,4 +1,8 @@
-"""Trains the walker with SAC, on an open floor, towards a direction that keeps changing."""
+"""Trains the walker with SAC, on an open floor, towards a direction that keeps changing.
+
+It is rewarded for facing along x as it goes. D4RL's collector also moves without turning, and the
+data of one that spins round is much harder to learn from.
+"""
 
 import functools
 from collections.abc import Callable
@@ -17,6 +21,7 @@ from fastfocus.replay.buffer import Buffer
 from fastfocus.sim.antmaze import AntMaze, make_engine
 from fastfocus.sim.interface import State, select
 from fastfocus.sim.maze import Maze
+from fastfocus.sim.model import ACTION_SECONDS
 from fastfocus.transitions import Batch, row_width
 
 ANTS = 32
@@ -25,11 +30,10 @@ WARMUP_ROUNDS = 150
 BATCH_SIZE = 256
 # Metres a second. Going faster earns nothing, so the gait stays steady.
 TOP_SPEED = 1.5
-ACTION_SECONDS = 0.1
 TURN_CHANCE = 1 / 30
 _CHUNK_ROUNDS = 100
 _CONFIG = Config(agent=walker.NETWORKS.settings)
-_SAC = Sac(walker.NETWORKS, _CONFIG.online)
+_SAC = Sac(walker.NETWORKS)
 _FEATURES = walker.NETWORKS.observation_size
 
 
@@ -49,9 +53,12 @@ class Training:
 
 
 def _new_ant(env: AntMaze, key: jax.Array) -> Ant:
-    state_key, direction_key = jax.random.split(key)
+    state_key, direction_key, yaw_key = jax.random.split(key, 3)
     angle = jax.random.uniform(direction_key, maxval=2 * jnp.pi)
-    return Ant(env.reset(state_key), jnp.array([jnp.cos(angle), jnp.sin(angle)]))
+    # It starts turned a little, as a wall would leave it.
+    half_yaw, state = 0.25 * jax.random.normal(yaw_key), env.reset(state_key)
+    turned = state.observation.at[3:7].set([jnp.cos(half_yaw), 0, 0, jnp.sin(half_yaw)])
+    return Ant(state.replace(observation=turned), jnp.array([jnp.cos(angle), jnp.sin(angle)]))
 
 
 def _walk(env: AntMaze, actor: Params, key: jax.Array, ant: Ant) -> tuple[Ant, Batch, jax.Array]:
@@ -64,13 +71,13 @@ def _walk(env: AntMaze, actor: Params, key: jax.Array, ant: Ant) -> tuple[Ant, B
     velocity = (state.observation - ant.state.observation)[:2] / ACTION_SECONDS
     speed = velocity @ ant.direction
     drift = jnp.linalg.norm(velocity - speed * ant.direction)
-    upright = walker.torso_axes(state.observation)[2, 2]
+    facing, _, upright = jnp.diag(walker.torso_axes(state.observation))
     fallen = upright < 0.3
     row = Batch(
         observations=seen,
         actions=action,
         next_observations=walker.features(state.observation, direction),
-        rewards=jnp.minimum(speed, TOP_SPEED) - 0.2 * drift + upright,
+        rewards=jnp.minimum(speed, TOP_SPEED) - 0.2 * drift + (upright + facing) / 2,
         masks=1.0 - fallen,
         returns=jnp.zeros(()),
         offline=jnp.zeros(()),

@@ -1,7 +1,7 @@
 """Rules that choose a lane's offline share, one period at a time."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.struct
@@ -110,9 +110,14 @@ class Mixer:
     """Runs several rules in one program; a lane's rule is an index into `names`."""
 
     names: tuple[str, ...]
+    rules: tuple[Rule, ...]
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> "Mixer":
+        return cls(tuple(names), tuple(RULES[name] for name in names))
 
     def flag(self, name: str, index: jax.Array) -> jax.Array:
-        return jnp.array([getattr(RULES[rule], name) for rule in self.names])[index]
+        return jnp.array([getattr(rule, name) for rule in self.rules])[index]
 
     def _gather(self, index: jax.Array, results: list[tuple[Any, Any]]) -> tuple[Any, jax.Array]:
         states, ratios = zip(*results, strict=True)
@@ -120,7 +125,7 @@ class Mixer:
         return dict(zip(self.names, states, strict=True)), ratio
 
     def init(self, index: jax.Array, context: MixingContext) -> MixerState:
-        states, ratio = self._gather(index, [RULES[name].init(context) for name in self.names])
+        states, ratio = self._gather(index, [rule.init(context) for rule in self.rules])
         return MixerState(states, ratio, jnp.zeros((), jnp.int32), jnp.zeros(()))
 
     def update(
@@ -131,7 +136,10 @@ class Mixer:
         reward: jax.Array,
         context: MixingContext,
     ) -> MixerState:
-        results = [RULES[name].update(state.states[name], reward, context) for name in self.names]
+        results = [
+            rule.update(state.states[name], reward, context)
+            for name, rule in zip(self.names, self.rules, strict=True)
+        ]
         due = ended | self.flag("every_step", index)
         states, ratio = select(due, self._gather(index, results), (state.states, state.ratio))
         return MixerState(states, ratio, state.age * ~ended, state.shares * ~ended)

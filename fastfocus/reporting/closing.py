@@ -3,20 +3,15 @@
 import rich.console
 
 from fastfocus.reporting import statistics
+from fastfocus.reporting.comparisons import mixing_table
 from fastfocus.reporting.results import Results, mean_of_finite
-from fastfocus.reporting.sheet import Sheet
+from fastfocus.reporting.sheet import Sheet, interval_note
 from fastfocus.runs.folder import Run
 from fastfocus.runs.lane import Arm
 from fastfocus.runs.tables import Row
 
 # More arms than this do not fit side by side.
 _ARM_COLUMNS = 6
-
-
-def interval_note(seeds: int) -> str:
-    if seeds == 1:
-        return "One seed, so there is no interval."
-    return f"Mean [95% Student's t interval] over {seeds} seeds."
 
 
 def summary(results: Results) -> Sheet:
@@ -101,4 +96,5 @@ def each_seed(results: Results) -> Sheet:
 
 def closing(run: Run) -> rich.console.Group:
     results = Results.of([run])
-    return rich.console.Group(each_seed(results), summary(results))
+    sheets = each_seed(results), summary(results), mixing_table(results)
+    return rich.console.Group(*filter(None, sheets))

@@ -9,10 +9,18 @@ from matplotlib.figure import Figure
 
 from fastfocus.reporting import statistics
 from fastfocus.reporting.results import Curves, Results
-from fastfocus.reporting.style import COLOURS, band, legend, panels, step_axis, step_text, styled
+from fastfocus.reporting.style import (
+    COLOURS,
+    METRIC_NAMES,
+    band,
+    legend,
+    panels,
+    step_axis,
+    step_text,
+    styled,
+)
 from fastfocus.runs.lane import Arm, Lane
 
-_NAMES = {"success": "Success rate", "score": "Normalised score", "return": "Return"}
 _RATIO_POINTS = 40
 # By the panel's title, then by the line's label.
 Facets = dict[str, dict[str, Arm]]
@@ -100,7 +108,7 @@ def overview(results: Results, smooth: int = 1) -> Figure:
     step_axis(axes[0], "Offline updates")
     _draw_facets(axes[1:], groups, curves, results.estimate)
     for panel in axes[::3]:
-        panel.set_ylabel(_NAMES[results.metric])
+        panel.set_ylabel(METRIC_NAMES[results.metric])
     if results.metric == "success":
         axes[0].set_ylim(-0.03, 1.03)
     seeds = len(results.seeds)
@@ -111,7 +119,7 @@ def overview(results: Results, smooth: int = 1) -> Figure:
 
 
 def ratio_curves(results: Results) -> dict[Arm, Curves]:
-    """Each lane's mean offline share in equal stretches of fine-tuning, for arms whose rule adapts."""
+    """Each lane's mean offline share in equal stretches of time, for the rules that vary it."""
     pulls: dict[Lane, list[tuple[int, float]]] = collections.defaultdict(list)
     for row in results.tables["mixing"]:
         if row["mixing"].partition(":")[0] not in ("none", "fixed"):

@@ -12,6 +12,10 @@ import rich.text
 _SECONDS_BETWEEN_LINES = 30
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 class _Rate(rich.progress.ProgressColumn):
     def render(self, task: rich.progress.Task) -> rich.text.Text:
         speed = task.finished_speed or task.speed
@@ -55,7 +59,8 @@ class Display:
                 bars.advance(task, 0)
                 printed = time.monotonic()
             bars.update(task, completed=done, note=note)
-            if not self.console.is_terminal and time.monotonic() > printed + _SECONDS_BETWEEN_LINES:
+            due = time.monotonic() > printed + _SECONDS_BETWEEN_LINES
+            if due and done < total and not self.console.is_terminal:
                 self.console.print(bars.get_renderable())
                 printed = time.monotonic()
 

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fastfocus.config.loading import flatten, load_config
+from fastfocus.config.variants import canonical
 from fastfocus.runs.compatibility import differences
 from fastfocus.runs.folder import Manifest
 from fastfocus.sim.tasks import MazeTask
 
 _ENGINES = {"mujoco": "MuJoCo's C engine", "mjx": "MJX"}
 # Presets cut down from another. Any other preset is a published protocol.
-_FULL_PRESET = {"quick": "paper", "small": "paper"}
+_FULL_PRESET = {"quick": "paper"}
 _PROTOCOL = ("task.", "agent.", "offline.", "online.", "road.", "focus.", "evaluation.", "mixing")
 
 
@@ -22,7 +23,7 @@ def _shown(value: object) -> str:
 def departures(manifest: Manifest) -> list[str]:
     config = manifest.config
     full = _FULL_PRESET.get(config.preset, config.preset)
-    ours, theirs = flatten(config), flatten(load_config(full))
+    ours, theirs = flatten(config), flatten(canonical(load_config(full)))
     found = [
         f"{key}={_shown(ours[key])} ({_shown(theirs[key])})".replace(" ", "\N{NO-BREAK SPACE}")
         for key in differences(ours, theirs)

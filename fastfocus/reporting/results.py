@@ -20,6 +20,14 @@ Curves = dict[int, dict[int, float]]
 _LANE_TABLES = tuple(name for name in COLUMNS if name != "audit")
 
 
+def metric_of(evaluations: Sequence[Row]) -> str:
+    """Success where the task has it, else D4RL's score, else the return."""
+    for key in ("success", "score"):
+        if any(row[key] is not None for row in evaluations):
+            return key
+    return "return"
+
+
 def _unit(row: Row) -> Hashable:
     """What counts once: a whole fine-tuning lane, or one step of a seed's pretraining."""
     return Lane.of(row) if row.get("phase") == "online" else (row["seed"], row["step"])
@@ -67,12 +75,7 @@ class Results:
 
     @functools.cached_property
     def metric(self) -> str:
-        """Success where the task has it, else D4RL's score, else the return."""
-        rows = self.tables["evaluations"]
-        return next(
-            (key for key in ("success", "score") if any(row[key] is not None for row in rows)),
-            "return",
-        )
+        return metric_of(self.tables["evaluations"])
 
     @property
     def style(self) -> str:

@@ -21,6 +21,12 @@ _LATEX = str.maketrans(
 )
 
 
+def interval_note(seeds: int) -> str:
+    if seeds == 1:
+        return "One seed, so there is no interval."
+    return f"Mean [95% Student's t interval] over {seeds} seeds."
+
+
 @dataclasses.dataclass(frozen=True)
 class Sheet:
     # Of its files.

@@ -44,7 +44,7 @@ def paired(values: dict[int, float], baseline: dict[int, float]) -> Estimate:
 
 
 def interquartile_mean(values: ArrayLike) -> Estimate:
-    """The mean of the middle half, with Yuen's interval, which unlike a bootstrap holds at few seeds."""
+    """The mean of the middle half, with Yuen's interval: a bootstrap's fails at few seeds."""
     values = np.sort(np.asarray(values, float))
     count, cut = len(values), len(values) // 4
     if cut == 0 or np.isnan(values).any():

@@ -28,6 +28,7 @@ COLOURS = (
     "#882255",
     "#999933",
 )
+METRIC_NAMES = {"success": "Success rate", "score": "Normalised score", "return": "Return"}
 _STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9,

@@ -22,7 +22,7 @@ def _named(tree: Any, prefix: str) -> dict[str, Any]:
 
 
 class Saver:
-    """Saves in the background, one checkpoint at a time. A checkpoint appears whole or not at all."""
+    """Saves in the background, one checkpoint at a time. Each appears whole or not at all."""
 
     def __init__(self) -> None:
         self._checkpointer = ocp.AsyncCheckpointer(ocp.PyTreeCheckpointHandler())

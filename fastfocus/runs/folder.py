@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ import numpy as np
 from fastfocus.config.loading import override
 from fastfocus.config.settings import Config
 from fastfocus.errors import InputError
-from fastfocus.files import read_text, replacing
+from fastfocus.files import read_text, replacing, writable_folder
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.tables import COLUMNS, Table, as_arrays
 from fastfocus.sim.tasks import Task, describe, from_description
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -62,7 +64,7 @@ class Manifest:
             fields: dict[str, Any] = json.loads(read_text(path))
             if (version := fields.pop("format_version")) > FORMAT:
                 raise InputError(
-                    f"{path} has format {version}, and this fastfocus reads up to {FORMAT}. Upgrade it."
+                    f"{path} has format {version}; this fastfocus reads up to {FORMAT}. Upgrade it."
                 )
             fields |= {
                 "config": override(Config(), fields["config"]),
@@ -141,17 +143,31 @@ class Run:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Creates the folder and makes this the only process that writes to it."""
-        lock = filelock.FileLock(self.path / ".lock", blocking=False, thread_local=False)
+        path = writable_folder(self.path) / ".lock"
+        lock = filelock.FileLock(path, blocking=False, thread_local=False)
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except filelock.Timeout:
             raise InputError(
                 f"Another process is writing to {self.path}. Wait, or use --out."
             ) from None
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
         try:
             yield
         finally:
             lock.release()
+
+
+def as_paths(paths: Paths) -> list[Path]:
+    many = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not many:
+        raise InputError("Name at least one run folder.")
+    return [Path(path).expanduser() for path in many]
+
+
+def side_folder(path: str | os.PathLike[str]) -> Path:
+    """A folder for what is derived from runs. Its tables must not replace a run's own."""
+    if (run := Run(path)).exists:
+        raise InputError(
+            f"{run.path} is a run folder, whose files would be replaced. Use another --out."
+        )
+    return writable_folder(run.path)

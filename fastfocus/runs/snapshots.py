@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,11 +12,10 @@ import numpy as np
 from fastfocus.agents.learner import Learner, Model
 from fastfocus.errors import InputError
 from fastfocus.runs import checkpoints, wsrl
-from fastfocus.runs.folder import Run
+from fastfocus.runs.folder import Paths, Run, as_paths
 from fastfocus.runs.lane import Lane
 
 Saved = TypeVar("Saved", Learner, Model)
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,13 +38,6 @@ class Source:
     run: Run | None = None
     # For WSRL: the settings that its arrays show.
     shape: dict[str, Any] = dataclasses.field(default_factory=dict)
-
-
-def as_paths(paths: Paths) -> list[Path]:
-    many = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    if not many:
-        raise InputError("Name at least one run folder.")
-    return [Path(path).expanduser() for path in many]
 
 
 def of_run(run: Run, phase: str) -> list[Snapshot]:

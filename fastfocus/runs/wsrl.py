@@ -87,5 +87,6 @@ def read(file: Path) -> Checkpoint:
         return Checkpoint(learner, int(state["step"]), shape)
     except (ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
         raise InputError(
-            f"{file} is cut off, or is not a WSRL checkpoint of a SAC, CQL or Cal-QL agent: {error!r:.100}"
+            f"{file} is cut off, or is not WSRL's checkpoint of a SAC, CQL or Cal-QL agent: "
+            f"{error!r:.100}"
         ) from None

@@ -6,6 +6,7 @@ only a cache of where those lead; one that is missing, as after a resume, is reb
 
 import collections
 import contextlib
+import functools
 import hashlib
 import importlib.util
 import io
@@ -122,3 +123,7 @@ class GymEnv:
         success = info.get("success", info.get("is_success", np.nan))
         flat = gymnasium.spaces.flatten(env.observation_space, observation)
         return np.append(flat, [reward, terminated, truncated and not terminated, success])  # type: ignore[arg-type]
+
+
+# One adapter for each environment, so that its compiled programs and idle copies are reused.
+gym_env = functools.lru_cache(maxsize=8)(GymEnv)

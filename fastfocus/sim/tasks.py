@@ -94,9 +94,9 @@ def from_description(fields: dict[str, Any]) -> Task:
 
 def build_env(task: Task, rules: settings.Task, physics: str = "auto", threads: int = 0) -> "Env":
     if isinstance(task, GymTask):
-        from fastfocus.sim.gym_env import GymEnv
+        from fastfocus.sim.gym_env import gym_env
 
-        return GymEnv(task.id, task.options, rules.episode_steps or task.episode_steps)
+        return gym_env(task.id, task.options, rules.episode_steps or task.episode_steps)
     from fastfocus.sim.antmaze import AntMaze, make_engine
 
     steps = rules.episode_steps or task.episode_steps

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -17,7 +17,8 @@ from fastfocus.config.settings import Config
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.errors import InputError
 from fastfocus.loop import devices
-from fastfocus.loop.lanes import Layout, SharedRows
+from fastfocus.loop.lanes import Layout, SharedRows, split_evenly
+from fastfocus.runs.snapshots import Snapshot
 from fastfocus.sim.antmaze import resolve_physics
 from fastfocus.sim.interface import Env
 from fastfocus.sim.tasks import GymTask, MazeTask, Task, build_env
@@ -94,6 +95,19 @@ class Bench:
         fit = int(free // lane_bytes) * jax.process_count()
         worthwhile = max(min(_CPU_LANES_PER_DEVICE, int(_CPU_WAVE_BYTES / count // lane_bytes)), 1)
         return min(fit // count * count or fit, worthwhile * count)
+
+    def snapshot_waves(
+        self, snapshots: Sequence[Snapshot], lane_bytes: float, data_bytes: float = 0
+    ) -> Iterator[tuple[Layout, Sequence[Snapshot]]]:
+        """As many at once as fit, in one layout so that their program compiles once."""
+        most = self.wave_size("One checkpoint", lane_bytes, data_bytes)
+        waves = split_evenly(snapshots, most, len(self.devices))
+        for wave in waves:
+            yield self.layout(len(waves[0])), wave
+
+    def episode_bytes(self) -> int:
+        """An estimate, for one episode that is being played."""
+        return 50_000 + 8 * self.env.episode_steps * self.env.action_size
 
     def take_data(self, data: Dataset) -> TrainingData:
         """Turns `data` into what learners see, in place so that it is held once."""

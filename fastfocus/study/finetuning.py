@@ -26,7 +26,7 @@ from fastfocus.study.waves import Schedule, Wave
 from fastfocus.transitions import Rewards
 
 # By (seed, checkpoint).
-Starts = Mapping[tuple[int, int | None], tuple[snapshots.Snapshot, Audit]]
+Starts = Mapping[tuple[int, int], tuple[snapshots.Snapshot, Audit]]
 
 
 class Group(NamedTuple):
@@ -43,9 +43,10 @@ class Group(NamedTuple):
 def build(bench: Bench, env: Env, rewards: Rewards, dataset_rows: int, group: Group) -> FineTuning:
     config = bench.config
     rules = {Mixing.parse(text).rule for text in config.mixing}
-    mixer = Mixer(tuple(sorted(rule for rule in rules if (rule == "balanced") == group.balanced)))
+    mixer = Mixer.of(sorted(rule for rule in rules if (rule == "balanced") == group.balanced))
     window = max(at_point(config, point).road.window for point in sweep_points(config))
-    return FineTuning(config, bench.algorithm, env, rewards, mixer, dataset_rows, window, *group)
+    parts = bench.algorithm, env, rewards, mixer
+    return FineTuning(config.online, config.road, *parts, dataset_rows, window, *group)
 
 
 def variant_of(lane: Lane, config: Config, mixer: Mixer) -> Variant:
@@ -73,8 +74,8 @@ class OnlineProgram:
     def __init__(self, bench: Bench, data: TrainingData, layout: Layout, group: Group) -> None:
         self._config, self._data, self._layout = bench.config, data, layout
         self.tuning = build(bench, bench.env_for(layout), data.rewards, data.rows.shape[0], group)
-        self._init = layout.map(self.tuning.init, 3, donate=True)
-        self._chunk = layout.map(self.tuning.chunk, 2, donate=True)
+        self._init = layout.map(self.tuning, "init", 3, donate=True)
+        self._chunk = layout.map(self.tuning, "chunk", 2, donate=True)
 
     def variants(self, lanes: Sequence[Lane]) -> Variant:
         return self._layout.put(
@@ -96,10 +97,11 @@ class OnlineProgram:
 class OnlinePhase:
     job: Job
     wave: Wave
-    program: OnlineProgram
     starts: Starts
 
     def __post_init__(self) -> None:
+        group = Group.of(self.wave.lanes[0])
+        self.program = OnlineProgram(self.job.bench, self.job.data, self.wave.layout, group)
         self.pools = [Pool.parse(lane.pool) for lane in self.wave.lanes]
         self.variants = self.program.variants(self.wave.lanes)
 
@@ -114,7 +116,7 @@ class OnlinePhase:
 
     def start(self) -> OnlineState:
         saved, audits = zip(
-            *(self.starts[lane.seed, lane.checkpoint] for lane in self.wave.lanes), strict=True
+            *(self.starts[lane.seed, lane.arm.checkpoint] for lane in self.wave.lanes), strict=True
         )
         masks = self._choose(0, dict(enumerate(audits)))
         learner = self.wave.layout.put(snapshots.load(saved, self.job.bench.template))

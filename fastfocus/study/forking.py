@@ -14,9 +14,9 @@ from fastfocus.errors import InputError
 from fastfocus.files import file_hash, short_hash
 from fastfocus.runs import snapshots
 from fastfocus.runs.compatibility import differences, pretraining_key
-from fastfocus.runs.folder import Manifest, Run
+from fastfocus.runs.folder import Manifest, Paths, Run, as_paths
 from fastfocus.runs.lane import Lane
-from fastfocus.runs.snapshots import Paths, Snapshot, Source
+from fastfocus.runs.snapshots import Snapshot, Source
 from fastfocus.study import stages
 from fastfocus.study.job import Job
 from fastfocus.study.launch import Launch, record_of
@@ -86,7 +86,7 @@ def _starts(
             matches = [each for each in found if (each.lane.seed, each.step) == (seed, step)]
             if len(matches) != 1:
                 raise InputError(
-                    f"Seed {seed} has {len(matches) or 'no'} checkpoints at step {step}; it needs one."
+                    f"Seed {seed} has {len(matches)} checkpoints at step {step}, not one."
                 )
             starts += matches
     return starts
@@ -97,9 +97,7 @@ def finetune(paths: Paths, changes: Mapping[str, Any], options: Options) -> Run:
         changes = flatten(changes)
         sources = snapshots.find(paths, override(Config(), changes).first_seed)
         # A checkpoint that is named by its own path is meant, and not only the last of them.
-        whole = {source.path for source in sources} & {
-            path.resolve() for path in snapshots.as_paths(paths)
-        }
+        whole = {source.path for source in sources} & {path.resolve() for path in as_paths(paths)}
         config = _config(sources, {"checkpoints": () if whole else "all"} | changes)
         starts = _starts(sources, config, changes)
         data, data_path = data_for(sources[0], changes)

@@ -12,6 +12,7 @@ from fastfocus.config.checking import check_lanes, kept_steps
 from fastfocus.config.settings import Config
 from fastfocus.config.variants import sweep_points
 from fastfocus.loop.lanes import split_evenly
+from fastfocus.reporting.display import counted
 from fastfocus.runs.lane import Lane
 from fastfocus.study.bench import OVERHEAD_BYTES, Bench, size_of
 from fastfocus.study.finetuning import Group, build, state_template
@@ -44,8 +45,9 @@ def working_bytes(bench: Bench, lane: Lane) -> int:
     # On a CPU hidden layers are worked through in small blocks, and only inputs are held whole.
     floats = bench.env.observation_size + (0 if on_cpu() else 3 * sum(agent.critic_hidden))
     episodes = max(config.evaluation.episodes, config.evaluation.final_episodes or 0)
-    episode = 50_000 + 8 * bench.env.episode_steps * bench.env.action_size
-    return 4 * (rows * floats + 2 * batch * sum(agent.actor_hidden)) + episodes * episode
+    return (
+        4 * (rows * floats + 2 * batch * sum(agent.actor_hidden)) + episodes * bench.episode_bytes()
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,12 +67,10 @@ class Plan:
         parts = []
         for phase, title in (("offline", "pretraining"), ("online", "fine-tuning")):
             if waves := self.of_phase(phase):
-                lanes = sum(map(len, waves.values()))
-                parts.append(
-                    f"{lanes:,} {title} lane{'s' * (lanes > 1)} in {len(waves)} wave{'s' * (len(waves) > 1)}"
-                )
-        sizes = f"about {memory.in_words(self.memory_bytes)} of memory and {memory.in_words(self.disk_bytes)} of disk"
-        return f"{', '.join(parts)}; {sizes}"
+                lanes = counted(sum(map(len, waves.values())), f"{title} lane")
+                parts.append(f"{lanes} in {counted(len(waves), 'wave')}")
+        held, stored = map(memory.in_words, (self.memory_bytes, self.disk_bytes))
+        return f"{', '.join(parts)}; about {held} of memory and {stored} of disk"
 
     def require_disk(self, folder: Path) -> None:
         used = sum(file.stat().st_size for file in folder.glob("checkpoints/**/*"))

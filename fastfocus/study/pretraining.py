@@ -26,8 +26,8 @@ class OfflineProgram:
     def __init__(self, bench: Bench, data: TrainingData, layout: Layout) -> None:
         self.bench, self._data, self._layout = bench, data, layout
         pretraining = Pretraining(bench.algorithm, bench.config.offline.batch_size)
-        self._init = layout.map(pretraining.init, 1)
-        self._chunk = layout.map(pretraining.chunk, 4, donate=True)
+        self._init = layout.map(pretraining, "init", 1)
+        self._chunk = layout.map(pretraining, "chunk", 4, donate=True)
 
     def init(self, seeds: Sequence[int]) -> Learner:
         return self._init(self._layout.put(np.array(seeds, np.int32)), self._data.scaling)

@@ -1,9 +1,7 @@
 """Evaluates a wave of lanes, and turns the episodes into table rows."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,10 +9,12 @@ from fastfocus.agents.learner import Model
 from fastfocus.loop.evaluation import CHUNK_STEPS, Evaluator
 from fastfocus.loop.lanes import Layout
 from fastfocus.randomness import Stream
+from fastfocus.runs import snapshots
 from fastfocus.runs.lane import Lane
+from fastfocus.runs.snapshots import Snapshot
 from fastfocus.runs.tables import Row
 from fastfocus.sim.tasks import GymTask, MazeTask
-from fastfocus.study.bench import Bench
+from fastfocus.study.bench import Bench, size_of
 
 _PATH_STRIDE = 5
 
@@ -30,18 +30,11 @@ class Outcome:
     goals: np.ndarray | None
 
 
+@dataclasses.dataclass(frozen=True)
 class Scorer:
-    """Holds the compiled evaluation, so that waves of one layout share it."""
-
-    def __init__(self, bench: Bench, traced: int = 2) -> None:
-        self.bench, self._traced = bench, traced
-        self._programs = functools.cache(self._compile)
-
-    def _compile(self, layout: Layout, episodes: int) -> tuple[Any, Any]:
-        evaluator = Evaluator(
-            self.bench.env_for(layout), self.bench.networks, episodes, self._traced
-        )
-        return layout.map(evaluator.start, 3), layout.map(evaluator.chunk, 2, donate=True)
+    bench: Bench
+    # How many numbers of each observation to record: x and y, for paths.
+    traced: int = 2
 
     def play(
         self,
@@ -54,7 +47,11 @@ class Scorer:
         check: Callable[[], None],
     ) -> Outcome:
         """`check` is called between chunks, and may raise to give up."""
-        start, chunk = self._programs(layout, episodes)
+        evaluator = Evaluator(
+            self.bench.env_for(layout), self.bench.networks, episodes, self.traced
+        )
+        start = layout.map(evaluator, "start", 3)
+        chunk = layout.map(evaluator, "chunk", 2, donate=True)
         count = len(seeds)
         lanes = (
             np.array(seeds, np.int32),
@@ -75,6 +72,25 @@ class Scorer:
                 (now.states.success, now.returns, now.states.steps, now.trace, goals), count
             )
         )
+
+    def play_saved(
+        self,
+        saved: Sequence[Snapshot],
+        stream: Stream,
+        episodes: int,
+        check: Callable[[], None] = lambda: None,
+    ) -> Iterator[tuple[list[Row], Outcome]]:
+        """Restores and plays checkpoints a wave at a time: their rows, in order, and episodes."""
+        bench = self.bench
+        lane_bytes = 3 * size_of(bench.template.model) + episodes * bench.episode_bytes()
+        for layout, wave in bench.snapshot_waves(saved, lane_bytes):
+            models = layout.put(snapshots.load(wave, bench.template.model))
+            lanes, steps = [each.lane for each in wave], [each.step for each in wave]
+            # In rescoring, all the policies of a seed meet the same starts and goals.
+            draws = [0] * len(wave) if stream == Stream.RESCORING else steps
+            seeds = [lane.seed for lane in lanes]
+            outcome = self.play(layout, models, seeds, draws, stream, episodes, check)
+            yield self.rows(lanes, steps, outcome), outcome
 
     def rows(self, lanes: Sequence[Lane], steps: Sequence[int], outcome: Outcome) -> list[Row]:
         task = self.bench.task

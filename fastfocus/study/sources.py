@@ -9,8 +9,10 @@ from fastfocus.config.settings import Config
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.datasets.loading import choose_task, locate, read_dataset
 from fastfocus.errors import InputError
+from fastfocus.runs import snapshots
+from fastfocus.runs.folder import Run
 from fastfocus.runs.snapshots import Source
-from fastfocus.sim.tasks import find_task
+from fastfocus.sim.tasks import Task, find_task
 from fastfocus.study.launch import stored_data
 
 
@@ -38,3 +40,29 @@ def data_for(source: Source, given: Mapping[str, Any]) -> tuple[Dataset, Path]:
     data = stored_data(run)
     assert run.manifest.data is not None
     return data, run.path / run.manifest.data.path
+
+
+def task_of(source: Source, env: str | None) -> Task:
+    """The task called `env`, or else that of the source's run."""
+    if env is not None:
+        return find_task(env)
+    if source.run is None:
+        raise InputError(f"{source.path} is from WSRL, which stores no task. Give --env.")
+    return source.run.manifest.task
+
+
+def policies(path: Path) -> Source:
+    """A run's latest fine-tuned policies, then its pretrained ones; or one checkpoint's."""
+    if not (run := Run(path)).exists:
+        source, *others = snapshots.find(path)
+        if others:
+            raise InputError(f"{path} holds checkpoints of several shapes. Name one of them.")
+        return source
+    tuned = {each.lane: each for each in snapshots.of_run(run, "online")}
+    found = (
+        *tuned.values(),
+        *sorted(snapshots.of_run(run, "offline"), key=lambda each: -each.step),
+    )
+    if not found:
+        raise InputError(f"{path} holds no saved policy yet.")
+    return Source(run.path, found, run)

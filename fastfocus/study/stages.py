@@ -1,7 +1,6 @@
 """A job's stages in order: pretrain, audit, fine-tune. Each skips what its folder already holds."""
 
 import collections
-import functools
 from collections.abc import Iterator, Sequence
 
 from fastfocus.focus.footprints import Audit
@@ -12,7 +11,7 @@ from fastfocus.runs.lane import Lane
 from fastfocus.runs.snapshots import Snapshot
 from fastfocus.runs.tables import Row
 from fastfocus.study.auditor import audit_rows
-from fastfocus.study.finetuning import Group, OnlinePhase, OnlineProgram
+from fastfocus.study.finetuning import Group, OnlinePhase
 from fastfocus.study.job import Job
 from fastfocus.study.plan import Plan, group_of
 from fastfocus.study.pretraining import OfflinePhase, OfflineProgram
@@ -31,9 +30,13 @@ def _waves(job: Job, plan: Plan, phase: str) -> Iterator[Wave]:
 
 
 def pretrain(job: Job, plan: Plan) -> None:
-    program = functools.cache(functools.partial(OfflineProgram, job.bench, job.data))
     phases = [
-        (wave, OfflinePhase(program(wave.layout), [lane.seed for lane in wave.lanes]))
+        (
+            wave,
+            OfflinePhase(
+                OfflineProgram(job.bench, job.data, wave.layout), [lane.seed for lane in wave.lanes]
+            ),
+        )
         for wave in _waves(job, plan, "offline")
     ]
     run_waves(job, "Pretraining", "updates", phases)
@@ -88,22 +91,14 @@ def evaluate_starts(job: Job, saved: Sequence[Snapshot]) -> None:
         for step in sorted({each.step for each in lacking}):
             final = step == config.offline.steps
             episodes = (final and config.evaluation.final_episodes) or config.evaluation.episodes
-            for layout, wave in job.auditor.waves([each for each in lacking if each.step == step]):
-                models = layout.put(snapshots.load(wave, job.bench.template.model))
-                lanes, steps = [each.lane for each in wave], [step] * len(wave)
-                seeds = [lane.seed for lane in lanes]
-                outcome = job.scorer.play(
-                    layout,
-                    models,
-                    seeds,
-                    steps,
-                    Stream.OFFLINE_EVALUATION,
-                    episodes,
-                    job.stopper.check,
+            here = [each for each in lacking if each.step == step]
+            stream = Stream.OFFLINE_EVALUATION
+            for rows, outcome in job.scorer.play_saved(here, stream, episodes, job.stopper.check):
+                job.log(
+                    "paths", path_rows(list(map(Lane.of, rows)), step, outcome) if final else []
                 )
-                job.log("paths", path_rows(lanes, step, outcome) if final else [])
-                job.log("evaluations", job.scorer.rows(lanes, steps, outcome))
-                show(done := done + len(wave))
+                job.log("evaluations", rows)
+                show(done := done + len(rows))
 
 
 def finetune(job: Job, plan: Plan, saved: Sequence[Snapshot]) -> None:
@@ -112,9 +107,5 @@ def finetune(job: Job, plan: Plan, saved: Sequence[Snapshot]) -> None:
     starts = {
         (each.lane.seed, each.step): (each, audits[each.lane.seed, each.step]) for each in saved
     }
-    program = functools.cache(functools.partial(OnlineProgram, job.bench, job.data))
-    phases = [
-        (wave, OnlinePhase(job, wave, program(wave.layout, Group.of(wave.lanes[0])), starts))  # type: ignore[arg-type]
-        for wave in _waves(job, plan, "online")
-    ]
+    phases = [(wave, OnlinePhase(job, wave, starts)) for wave in _waves(job, plan, "online")]
     run_waves(job, "Fine-tuning", "steps", phases)

@@ -1,0 +1,44 @@
+"""python -m fastfocus.audit"""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Literal
+
+import tyro
+
+import fastfocus
+from fastfocus.command_line import command, parse
+from fastfocus.config.settings import Focus
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Audit the critic heads of saved checkpoints (FOCUS), and say how far the ranking holds."""
+
+    # Run folders, checkpoints inside them, WSRL's checkpoints, or folders of those.
+    paths: tyro.conf.Positional[tuple[Path, ...]]
+    # The calibration data. None means the run's own; WSRL's checkpoints need it given.
+    dataset: str | None = None
+    # The task, for WSRL's checkpoints.
+    env: str | None = None
+    # Calibration rows, the same for every checkpoint.
+    samples: int | Literal["all"] = Focus.samples
+    # Only these pretraining steps. Empty means all.
+    checkpoints: tuple[str, ...] = ()
+    # Continue pretraining for 1,000 updates from each checkpoint, and see if its ranking lasts.
+    persistence: bool = False
+    # The folder for audit.csv. None names one under runs/.
+    out: Path | None = None
+    # Print nothing but errors.
+    quiet: bool = False
+
+
+@command
+def main(argv: list[str]) -> None:
+    arguments = parse(Arguments, argv, "audit")
+    fastfocus.audit_checkpoints(**vars(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

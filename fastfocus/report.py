@@ -1,0 +1,34 @@
+"""python -m fastfocus.report"""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+import tyro
+
+import fastfocus
+from fastfocus.command_line import command, parse
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Turn runs into one HTML page, with figures as PDF and PNG and tables as CSV and LaTeX."""
+
+    # Run folders. Their forks are included, and runs of one protocol and dataset are merged.
+    runs: tyro.conf.Positional[tuple[Path, ...]]
+    # The folder for the report. None means RUN/report, or for several runs one under runs/.
+    out: Path | None = None
+    # Evaluations to average in the learning curves. 1 is no smoothing.
+    smooth: int = 1
+    # The first online step that AUC, Std and Frac count. None means a tenth of the run.
+    burn_in: int | None = None
+
+
+@command
+def main(argv: list[str]) -> None:
+    arguments = parse(Arguments, argv, "report")
+    print(f"Written to {fastfocus.write_report(**vars(arguments)).page}")
+
+
+if __name__ == "__main__":
+    sys.exit(main())

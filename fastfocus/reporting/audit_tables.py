@@ -1,0 +1,120 @@
+"""Tables of the audit: FOCUS's Table 1, and how long a ranking lasts."""
+
+import collections
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fastfocus.focus.footprints import STRONG, Audit, regime
+from fastfocus.reporting import statistics
+from fastfocus.reporting.results import mean_of_finite
+from fastfocus.reporting.sheet import Sheet, interval_note
+from fastfocus.runs.tables import Row
+
+_STYLES = {
+    "mean footprint": ".3f",
+    "CV": ".3f",
+    "correlation": "+.2f",
+    "max footprint": ".3f",
+    "target CV": ".3f",
+}
+
+
+def top_head(audit: Audit) -> int | None:
+    return int(audit.footprint.argmax()) if np.isfinite(audit.cv) else None
+
+
+def checkpoint_row(seed: int, step: int, audit: Audit, metric: str, result: float | None) -> Row:
+    return {
+        "seed": seed,
+        "step": step,
+        metric: result,
+        "mean footprint": float(audit.footprint.mean()),
+        "CV": float(audit.cv),
+        "regime": regime(float(audit.cv)),
+        "correlation": float(audit.correlation),
+        "max footprint": float(audit.footprint.max()),
+        "max head": top_head(audit),
+    }
+
+
+def each_checkpoint(rows: list[Row], note: str = "") -> Sheet:
+    note = f"Heads count from 0. The correlation is of footprint with exposure. {note}".strip()
+    return Sheet(
+        "audit-each-seed", "The audit of each checkpoint (FOCUS's Table 1)", rows, note, _STYLES
+    )
+
+
+def over_seeds(rows: Sequence[Row], metric: str) -> Sheet:
+    """From `checkpoint_row`s. Heads of different seeds are unrelated, so no head is named."""
+    table = []
+    for step in sorted({row["step"] for row in rows}):
+        here = [row for row in rows if row["step"] == step]
+
+        def across(name: str, here: list[Row] = here) -> statistics.Estimate:
+            return mean_of_finite({row["seed"]: row[name] for row in here if row[name] is not None})
+
+        regimes = collections.Counter(row["regime"] for row in here)
+        table.append(
+            {
+                "step": step,
+                metric: across(metric).within(0, 1) if metric == "success" else across(metric),
+                **{name: across(name).within(0, np.inf) for name in ("mean footprint", "CV")},
+                "correlation": across("correlation").within(-1, 1),
+                "max footprint": across("max footprint").within(0, np.inf),
+                "seeds by regime": ", ".join(
+                    f"{count} {name}" for name, count in sorted(regimes.items())
+                ),
+            }
+        )
+    note = interval_note(len({row["seed"] for row in rows}))
+    return Sheet("audit", "The audit over seeds (FOCUS's Table 1)", table, note, _STYLES)
+
+
+def turnover(audits: Mapping[tuple[int, int], Audit]) -> Sheet | None:
+    """How often the head with the largest footprint changes from one checkpoint to the next."""
+    by_seed = collections.defaultdict(list)
+    for (seed, _), audit in sorted(audits.items()):
+        if top_head(audit) is not None:
+            by_seed[seed].append(audit)
+    series = [own for own in by_seed.values() if len(own) > 1]
+    if not series:
+        return None
+    heads = len(series[0][0].footprint)
+    changes = [
+        np.mean([a != b for a, b in itertools.pairwise(map(top_head, own))]) for own in series
+    ]
+    row = {
+        "top head changes": statistics.mean(changes).within(0, 1),
+        "by chance": 1 - 1 / heads,
+        "heads ever on top": statistics.mean(
+            [len(set(map(top_head, own))) for own in series]
+        ).within(1, heads),
+        f"checkpoints with CV > {STRONG}": statistics.mean(
+            [np.mean([each.cv > STRONG for each in own]) for own in series]
+        ).within(0, 1),
+    }
+    note = (
+        f"{interval_note(len(series))} Changes are a share of the pairs of consecutive checkpoints."
+    )
+    return Sheet("top-head", "How often the top head changes", [row], note)
+
+
+def persistence(rows: Sequence[Row]) -> Sheet:
+    """Rows say, for a checkpoint, a critic and a number of updates, what was still the same."""
+    table = []
+    for critic, updates in sorted({(row["critic"], row["updates"]) for row in rows}):
+        by_seed = collections.defaultdict(list)
+        for row in rows:
+            if (row["critic"], row["updates"]) == (critic, updates):
+                by_seed[row["seed"]].append(row)
+        shares = {
+            name.replace("_", " "): statistics.mean(
+                [np.mean([row[name] for row in own]) for own in by_seed.values()]
+            ).within(0, 1)
+            for name in ("same_top_head", "same_low_pool", "same_high_pool")
+        }
+        table.append({"critic": critic, "further updates": updates, **shares})
+    note = f"The share of checkpoints. {interval_note(len({row['seed'] for row in rows}))}"
+    return Sheet("persistence", "Does the ranking last?", table, note)

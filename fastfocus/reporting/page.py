@@ -1,0 +1,224 @@
+"""The report: one self-contained page, with each figure and table also as files beside it."""
+
+import base64
+import collections
+import dataclasses
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+from matplotlib.figure import Figure
+
+from fastfocus.errors import InputError
+from fastfocus.files import replacing, short_hash
+from fastfocus.reporting import (
+    audit_figures,
+    audit_tables,
+    closing,
+    comparisons,
+    curves,
+    maze_figures,
+)
+from fastfocus.reporting.display import counted
+from fastfocus.reporting.preamble import departures
+from fastfocus.reporting.results import Results
+from fastfocus.reporting.sheet import Sheet
+from fastfocus.reporting.style import save_figure
+from fastfocus.runs.compatibility import differences, protocol
+from fastfocus.runs.folder import Paths, Run, as_paths, side_folder
+from fastfocus.sim.tasks import MazeTask
+
+
+class Picture(NamedTuple):
+    name: str
+    title: str
+    figure: Figure
+    note: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Item:
+    """A sheet or a picture, as the page shows it."""
+
+    title: str
+    note: str
+    stem: str
+    suffixes: tuple[str, str]
+    sheet: Sheet | None = None
+    image: str = ""
+    width: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    title: str
+    notices: list[str]
+    items: list[Item]
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    page: Path
+    # One for each protocol.
+    sections: list[Section]
+
+    @property
+    def tables(self) -> dict[str, Sheet]:
+        """By the stem of their files."""
+        return {
+            item.stem: item.sheet for each in self.sections for item in each.items if item.sheet
+        }
+
+
+def _runs_table(results: Results) -> Sheet:
+    rows = [
+        {
+            "run": run.name,
+            "seeds": run.config.seeds,
+            "first seed": run.config.first_seed,
+            "state": "finished" if run.manifest.finished else "unfinished",
+            "data": f"{data.origin}, {data.transitions:,} transitions, {data.sha256[:8]}",
+            "physics": run.config.physics
+            if isinstance(run.manifest.task, MazeTask)
+            else "Gymnasium",
+            "device": run.manifest.device,
+        }
+        for run in results.runs
+        if (data := run.manifest.data)
+    ]
+    return Sheet("runs", "Runs", rows)
+
+
+def _audit_contents(results: Results) -> Iterator[Sheet | Picture | None]:
+    rows = [
+        audit_tables.checkpoint_row(
+            seed, step, audit, results.metric, results.at(None, step).get(seed)
+        )
+        for (seed, step), audit in results.audits.items()
+    ]
+    title = "Heterogeneity over checkpoints (FOCUS's Figure 1a)"
+    yield Picture(
+        "heterogeneity", title, audit_figures.heterogeneity(results), "Thin lines are seeds."
+    )
+    note = f"A dot marks the top head. At most {audit_figures.HEAT_MAPS} seeds are shown."
+    yield Picture(
+        "footprints", "Footprints (FOCUS's Figure 1b)", audit_figures.heat_maps(results), note
+    )
+    yield audit_tables.over_seeds(rows, results.metric)
+    yield audit_tables.turnover(results.audits)
+    yield audit_tables.each_checkpoint(rows)
+
+
+def _contents(results: Results, smooth: int, burn_in: int) -> Iterator[Sheet | Picture | None]:
+    yield _runs_table(results)
+    yield closing.summary(results)
+    note = (
+        "Unsmoothed."
+        if smooth == 1
+        else f"Each point is the mean of the last {smooth} evaluations."
+    )
+    yield Picture(
+        "curves",
+        "Learning curves",
+        curves.overview(results, smooth),
+        f"{note} Thin lines are seeds.",
+    )
+    yield comparisons.transfer_table(results, burn_in)
+    yield (paired := comparisons.against_all(results, burn_in))
+    if paired:
+        yield Picture(
+            "differences", "Paired differences", audit_figures.differences(paired), paired.note
+        )
+    yield comparisons.mixing_table(results)
+    if shares := curves.ratio_curves(results):
+        yield Picture(
+            "ratios",
+            "The offline share over time",
+            curves.ratios(results, shares),
+            "As realised in the batches.",
+        )
+    yield closing.each_seed(results)
+    if results.audits:
+        yield from _audit_contents(results)
+    task = results.runs[0].manifest.task
+    if isinstance(task, MazeTask) and results.tables["paths"]:
+        note = "The first episodes of the seeds' last evaluations. A dot marks where one ended."
+        yield Picture("paths", "Evaluation paths", maze_figures.paths(results, task.maze), note)
+
+
+def _publish(content: Sheet | Picture, folder: Path, prefix: str) -> Item:
+    stem = prefix + content.name
+    if isinstance(content, Sheet):
+        content.write_csv(folder / f"{stem}.csv")
+        (folder / f"{stem}.tex").write_text(content.latex(), encoding="utf-8")
+        return Item(content.title, content.note, stem, ("csv", "tex"), content)
+    for suffix in ("pdf", "png"):
+        save_figure(content.figure, folder / f"{stem}.{suffix}")
+    image = base64.b64encode((folder / f"{stem}.png").read_bytes()).decode()
+    width = round(115 * content.figure.get_figwidth())
+    return Item(content.title, content.note, stem, ("pdf", "png"), image=image, width=width)
+
+
+def _notices(results: Results, first: Run) -> list[str]:
+    own, theirs = protocol(results.runs[0].manifest), protocol(first.manifest)
+    changed = [
+        f"{key} is {own.get(key)}, not {theirs.get(key)}" for key in differences(own, theirs)
+    ]
+    notices = [
+        changed and f"It differs from the first section: {'; '.join(changed)}.",
+        len(results.seeds) == 1 and "There is one seed, so there are no intervals.",
+        results.repeated
+        and f"{results.repeated} lanes are in more than one run. Each counts once.",
+        " ".join(departures(results.runs[0].manifest)[:-1]).replace("\n", ""),
+    ]
+    return [notice for notice in notices if isinstance(notice, str) and notice]
+
+
+def write_report(
+    runs: Paths,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    smooth: int = 1,
+    burn_in: int | None = None,
+) -> Report:
+    """Reports on run folders and their forks. Runs of one protocol and dataset are merged.
+
+    `smooth` averages that many evaluations in the curves. `burn_in` is the first online step that
+    Table 2 counts; None means a tenth of the run, as in FOCUS.
+    """
+    if smooth < 1 or (burn_in or 0) < 0:
+        raise InputError("--smooth must be at least 1, and --burn-in at least 0.")
+    given = [Run(path) for path in as_paths(runs)]
+    found = {run.path.resolve(): run for each in given for run in (each, *each.forks())}
+    groups = collections.defaultdict(list)
+    for run in found.values():
+        if run.manifest.data and run.table("evaluations").read():
+            groups[short_hash(protocol(run.manifest), 32)].append(run)
+        elif run in given:
+            raise InputError(f"{run.path} has no evaluation yet, so there is nothing to report.")
+    default = (
+        given[0].path / "report"
+        if len(given) == 1
+        else Path("runs", f"report-{short_hash(sorted(found))}")
+    )
+    folder, sections = side_folder(out or default), []
+    for number, members in enumerate(groups.values(), start=1):
+        results = Results.of(members)
+        start = results.config.online.steps // 10 if burn_in is None else burn_in
+        prefix = f"{number}-" if len(groups) > 1 else ""
+        items = [
+            _publish(content, folder, prefix)
+            for content in _contents(results, smooth, start)
+            if content
+        ]
+        seeds = counted(len(results.seeds), "seed")
+        title = f"{members[0].manifest.task.name}, preset {results.config.preset}, {seeds}"
+        sections.append(Section(title, _notices(results, given[0]), items))
+    template = jinja2.Template(Path(__file__).with_suffix(".html").read_text(), autoescape=True)
+    with replacing(page := folder / "index.html") as scratch:
+        scratch.write_text(
+            template.render(sections=sections, names=[run.name for run in given]), encoding="utf-8"
+        )
+    return Report(page, sections)

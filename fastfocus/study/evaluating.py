@@ -1,0 +1,131 @@
+"""Scores saved policies again, on either engine."""
+
+import collections
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fastfocus.config.checking import fork_steps
+from fastfocus.config.loading import override
+from fastfocus.config.options import Options
+from fastfocus.errors import InputError
+from fastfocus.files import short_hash
+from fastfocus.loop import devices
+from fastfocus.randomness import Stream
+from fastfocus.reporting import statistics
+from fastfocus.reporting.display import Display
+from fastfocus.reporting.results import metric_of
+from fastfocus.reporting.sheet import Sheet, interval_note
+from fastfocus.runs.folder import side_folder
+from fastfocus.runs.lane import Lane
+from fastfocus.runs.tables import COLUMNS, Row, as_arrays, write_csv
+from fastfocus.sim.antmaze import resolve_physics
+from fastfocus.sim.model import POSITIONS
+from fastfocus.sim.tasks import MazeTask
+from fastfocus.study.bench import Bench
+from fastfocus.study.scoring import Outcome, Scorer
+from fastfocus.study.sources import config_of, policies, task_of
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationResult:
+    folder: Path
+    # evaluations.csv, by column: a row for each policy.
+    policies: dict[str, np.ndarray]
+    # (policies, episodes)
+    success: np.ndarray
+    returns: np.ndarray
+
+
+def _sheet(rows: Sequence[Row]) -> Sheet:
+    metric, groups = metric_of(rows), collections.defaultdict(list)
+    for row in rows:
+        lane = Lane.of(row)
+        name = (
+            "pretrained"
+            if lane.phase == "offline"
+            else ", ".join(filter(None, (f"from {lane.checkpoint}", *lane.arm[1:])))
+        )
+        groups[name, row["step"]].append(row[metric] or 0.0)
+    bounds = (0, 1) if metric == "success" else (-np.inf, np.inf)
+    table = [
+        {
+            "policy": name,
+            "step": step,
+            metric: statistics.mean(values).within(*bounds),
+            "each seed": " ".join(f"{x:.2f}" for x in values),
+        }
+        for (name, step), values in groups.items()
+    ]
+    note = interval_note(len({row["seed"] for row in rows}))
+    return Sheet("evaluation", f"{rows[0]['episodes']} episodes for each policy", table, note)
+
+
+def _write_replay(task: MazeTask, outcome: Outcome, path: Path) -> None:
+    from fastfocus.sim.brax_env import replay_page  # Seconds to import.
+
+    assert outcome.goals is not None
+    positions = outcome.trace[0, : outcome.steps[0, 0] + 1, 0]
+    path.write_text(replay_page(task.maze, positions, outcome.goals[0, 0]), encoding="utf-8")
+
+
+def evaluate_run(
+    path: str | os.PathLike[str],
+    *,
+    episodes: int = 100,
+    physics: str = "auto",
+    env: str | None = None,
+    checkpoints: Sequence[int | str] = (),
+    seeds: Sequence[int] = (),
+    replay: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+) -> EvaluationResult:
+    """Scores a run's fine-tuned policies and its last pretrained ones, or one checkpoint.
+
+    Starts and goals depend on the seed alone, so policies and engines can be compared in pairs.
+    """
+    devices.prepare(Options())
+    source = policies(Path(path))
+    changes = {
+        "physics": resolve_physics(physics),
+        "checkpoints": checkpoints,
+        "evaluation.episodes": episodes,
+    }
+    config = override(config_of(source), changes)
+    if config.evaluation.episodes < 1:
+        raise InputError(f"--episodes must be at least 1, not {episodes}.")
+    offline = sorted({each.step for each in source.snapshots if each.lane.phase == "offline"})
+    steps = fork_steps(config, offline)
+    saved = [each for each in source.snapshots if each.lane.phase == "online" or each.step in steps]
+    if missing := set(seeds) - {each.lane.seed for each in saved}:
+        raise InputError(f"{path} has no policy of seed {min(missing)}.")
+    saved = [each for each in saved if not seeds or each.lane.seed in seeds]
+    task = task_of(source, env)
+    if replay and not isinstance(task, MazeTask):
+        raise InputError("--replay draws the ant mazes only.")
+    parent = source.path / "evaluations" if source.run else Path("runs")
+    name = f"{config.physics}-{episodes}-{short_hash([task.name, [(each.path, each.row) for each in saved]])}"
+    folder, display = side_folder(out or parent / name), Display(quiet)
+    scorer = Scorer(Bench(config, task), POSITIONS if replay else 0)
+    rows: list[Row] = []
+    outcomes = []
+    with display.progress("Evaluating", len(saved), "policies") as show:
+        show(0)
+        for own, outcome in scorer.play_saved(saved, Stream.RESCORING, config.evaluation.episodes):
+            if replay and not rows and isinstance(task, MazeTask):
+                _write_replay(task, outcome, folder / "replay.html")
+            rows += own
+            outcomes.append((outcome.success, outcome.returns))
+            show(len(rows))
+    write_csv(folder / "evaluations.csv", COLUMNS["evaluations"], rows)
+    display.console.print(_sheet(rows))
+    if replay:
+        display.say(f"The first episode of {saved[0].lane}: {folder / 'replay.html'}")
+    display.say(f"Written to {folder}")
+    return EvaluationResult(
+        folder, as_arrays(rows), *map(np.concatenate, zip(*outcomes, strict=True))
+    )

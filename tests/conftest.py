@@ -1,0 +1,46 @@
+import os
+
+import pytest
+
+os.environ["JAX_PLATFORMS"] = os.environ.get("JAX_PLATFORMS", "cpu")
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """Nothing is read from or written to the user's own. Parallel workers share a cache."""
+    from fastfocus.config.options import Options
+    from fastfocus.loop import devices
+    from tests.support import DATA
+
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["FASTFOCUS_CACHE"] = str(shared / "cache")
+    os.environ["MINARI_DATASETS_PATH"] = str(DATA / "minari")
+    for name in ("D4RL_DATASET_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        os.environ[name] = str(base / name)
+    devices.prepare(Options())
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory):
+    """A finished tiny run. Tests must not change it."""
+    from tests.support import tiny
+
+    return tiny(tmp_path_factory.mktemp("unbroken"))
+
+
+@pytest.fixture
+def copied(unbroken, tmp_path):
+    """A copy of it to change."""
+    import shutil
+
+    import fastfocus
+
+    return fastfocus.Run(shutil.copytree(unbroken.path, tmp_path / "copy"))

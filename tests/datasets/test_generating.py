@@ -1,0 +1,75 @@
+import dataclasses
+
+import h5py
+import numpy as np
+import pytest
+
+import fastfocus
+from fastfocus.config.settings import Data
+from fastfocus.datasets import generating, walker
+from fastfocus.sim.tasks import find_task
+
+
+@pytest.mark.parametrize(
+    ("name", "d4rl_rate"), [("umaze", 0.55), ("medium-play", 0.39), ("large-play", 0.40)]
+)
+def test_the_walker_arrives_at_least_as_often_as_d4rls_policy(name, d4rl_rate):
+    task = dataclasses.replace(find_task(f"antmaze-{name}"), data_starts="S", data_goals="G")
+    (block,) = generating.Recipe(
+        task, Data(rows=20 * 1001), "d4rl", generating.walker_source()
+    ).blocks()
+    assert block["rewards"].reshape(-1, 1001)[:20, : task.episode_steps].any(1).mean() >= d4rl_rate
+    assert walker.SHIPPED.stat().st_size < 1e6
+
+
+def test_layout_recipe_and_cache():
+    path = fastfocus.generate_dataset("antmaze-umaze-diverse", rows=20_500, quiet=True)
+    with h5py.File(path) as file:
+        assert "not a D4RL" in file.attrs["generated_by"] and "next_observations" not in file
+        assert np.flatnonzero(file["timeouts"]).tolist() == [*range(1000, 20_500, 1001), 20_499]
+        np.testing.assert_array_equal(file["terminals"], file["rewards"])
+        assert len(np.unique(file["observations"][::1001, :2] // 2, axis=0)) > 4
+        assert len(np.unique(file["infos/goal"][::1001], axis=0)) == 21
+    data = fastfocus.load_dataset(path)
+    assert (data.origin, data.task.name, len(data)) == (
+        "generated",
+        "antmaze-umaze-diverse",
+        20_479,
+    )
+    # One goal serves the whole file, and the ant stays after reaching it.
+    assert np.ptp(data.next_observations[data.rewards > 0, :2], axis=0).max() <= 1
+    assert (data.rewards[1:] * data.rewards[:-1]).any()
+    written = path.stat().st_mtime_ns
+    assert (
+        fastfocus.generate_dataset("antmaze-umaze-diverse", rows=20_500, quiet=True)
+        .stat()
+        .st_mtime_ns
+        == written
+    )
+
+
+def test_the_cache_key_covers_all_that_makes_the_rows():
+    base = generating.Recipe(find_task("antmaze-umaze"), Data(), "d4rl", generating.walker_source())
+    changes = [
+        {"data": Data(**{key: value})}
+        for key, value in [("rows", 5), ("seed", 1), ("noise", 0.1), ("physics", "mjx")]
+    ]
+    changes += [{}, {"goal": "wsrl"}, {"source": generating.random_source(8)}]
+    changes += [{"task": dataclasses.replace(base.task, maze=find_task("antmaze-large-play").maze)}]
+    assert len({dataclasses.replace(base, **change).cache_path() for change in changes}) == len(
+        changes
+    )
+
+
+def test_an_existing_file_is_not_overwritten(tmp_path):
+    (tmp_path / "mine.hdf5").write_text("mine")
+    with pytest.raises(fastfocus.InputError, match="holds something else"):
+        fastfocus.generate_dataset(rows=10, out="mine.hdf5", quiet=True)
+    assert (tmp_path / "mine.hdf5").read_text() == "mine"
+
+
+def test_a_new_walker_can_be_trained_and_collect():
+    path = fastfocus.train_walker(steps=5200, quiet=True)
+    with h5py.File(fastfocus.generate_dataset(rows=50, policy=path, quiet=True)) as file:
+        assert np.isfinite(file["observations"]).all()
+        assert generating.walker_source(path).name in file.attrs["recipe"]

@@ -1,0 +1,70 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.stats
+
+from fastfocus.replay.balanced import Estimator
+from fastfocus.replay.buffer import Buffer, mixed_slices
+from fastfocus.replay.priorities import PriorityTree
+from fastfocus.transitions import RETURN_COLUMN, Rewards
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize("ratio", [0, 0.1, 0.3, 0.5, 1])
+def test_every_slice_holds_the_ratio_and_only_stored_rows(ratio):
+    buffer = Buffer.empty(100, 1).add(jnp.array([[1.0], [2.0], [3.0]]))
+    rows = np.asarray(mixed_slices(KEY, -jnp.ones((7, 1)), buffer, ratio, (4, 256)))[..., 0]
+    assert ((rows < 0).sum(1) == round(ratio * 256)).all()
+    assert set(rows[rows >= 0]) == ({1, 2, 3} if ratio < 1 else set())
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+@pytest.mark.parametrize("seed", range(4))
+def test_returns_match_a_plain_loop(seed, sparse):
+    random, transform = np.random.default_rng(seed), Rewards(10, -5, 0.99, sparse)
+    count = random.integers(1, 600)
+    masks, last = 1.0 * (random.random(count) > 0.02), random.random(count) < 0.02
+    last[-1] = True
+    rewards = transform(1 - masks if sparse else random.normal(size=count))
+    expected, ahead = np.zeros(count), 0.0
+    for row in reversed(range(count)):
+        ahead = (-500.0 if sparse else 0.0) if last[row] else ahead
+        ahead = expected[row] = rewards[row] + 0.99 * masks[row] * ahead
+    np.testing.assert_allclose(transform.returns(rewards, masks, last), expected, atol=1e-8)
+
+
+def test_an_ended_episode_gets_its_returns_and_no_other_row_does():
+    # reward, mask, return, offline
+    rows = jnp.array([[-5, 1, 7, 0], [-5, 1, -jnp.inf, 0], [5, 0, -jnp.inf, 0]])
+    buffer, transform = Buffer.empty(4, 4).add(rows), Rewards(10, -5, 0.99, True)
+    returns = buffer.fill_returns(2, 9, transform).rows[:, RETURN_COLUMN]
+    np.testing.assert_allclose(returns, [7, -5 + 0.99 * 5, 5, 0], atol=1e-4)
+    np.testing.assert_array_equal(buffer.fill_returns(0, 9, transform).rows, buffer.rows)
+
+
+def test_draws_follow_the_priorities():
+    random, priorities = np.random.default_rng(0), np.zeros(1_200_000, np.float32)
+    index = random.choice(len(priorities), 60, replace=False)
+    priorities[index[:40]] = random.uniform(0.5, 5, 40)
+    changed = random.uniform(0.5, 5, 40).astype(np.float32)
+    tree = PriorityTree.init(jnp.array(priorities)).update(index[20:], changed)
+    priorities[index[20:]] = changed
+    counts = np.bincount(tree.sample(KEY, 40_000), minlength=len(priorities))[index]
+    assert counts.sum() == 40_000
+    shares = priorities[index].astype(float) / priorities[index].sum(dtype=float)
+    assert scipy.stats.chisquare(counts, 40_000 * shares).pvalue > 0.01
+
+
+def test_the_network_recovers_a_known_density_ratio():
+    """N(0.5, 1) over N(0, 1) is exp(x / 2 - 1 / 8)."""
+
+    def update(estimator, key):
+        offline, online = jax.random.normal(key, (2, 256, 1))
+        estimator, _ = estimator.update(offline, online + 0.5, points)
+        return estimator, estimator(points)
+
+    points = jnp.array([[-1.0], [0], [1], [1.5]])
+    _, ratios = jax.lax.scan(update, Estimator.init(KEY, 1), jax.random.split(KEY, 600))
+    np.testing.assert_allclose(ratios[-200:].mean(0), np.exp(points[:, 0] / 2 - 1 / 8), rtol=0.08)

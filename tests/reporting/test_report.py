@@ -1,0 +1,132 @@
+import dataclasses
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+import fastfocus
+from fastfocus.reporting import comparisons, curves
+from fastfocus.reporting.closing import summary
+from fastfocus.reporting.results import Results
+from fastfocus.runs.lane import Arm, Lane
+from fastfocus.runs.tables import COLUMNS
+
+
+def made_up(path, like, results, **changes):
+    """A run folder with chosen results: {lane: {step: success}}."""
+    config = fastfocus.load_config(like.config, **changes)
+    run = fastfocus.Run(path)
+    run.write(dataclasses.replace(like.manifest, config=config, waves={"wave-0": tuple(results)}))
+    for name in COLUMNS:
+        run.table(name).append([])
+    run.table("evaluations").append(
+        [
+            lane.columns | {"step": step, "episodes": 20, "success": value, "return": value}
+            for lane, curve in results.items()
+            for step, value in curve.items()
+        ]
+    )
+    return run
+
+
+def seed_of(seed, before, **after):
+    lanes = {Lane(seed, 40, pool, "road"): {25: 0.5, 60: value} for pool, value in after.items()}
+    return {Lane(seed): {40: before}} | lanes
+
+
+def test_runs_merge_and_no_seed_counts_twice(unbroken, tmp_path):
+    first = made_up(
+        tmp_path / "a",
+        unbroken,
+        seed_of(0, 0.8, all=0.6, low=0.9) | seed_of(1, 0.6, all=0.2, low=0.3),
+    )
+    second = made_up(
+        tmp_path / "b",
+        unbroken,
+        seed_of(1, 0.0, all=0.0, low=0.0) | seed_of(2, 0.7, all=0.7, low=0.9),
+        first_seed=1,
+    )
+    flag = {"step": 30, "health": "diverged"}
+    second.table("training").append([Lane(2, 40, "all", "road").columns | flag])
+    results = Results.of([first, second])
+    row = summary(results).rows[0]
+    assert (results.seeds, results.repeated, row["failed"]) == ([0, 1, 2], 2, "1 of 3")
+    assert [
+        row[key].value for key in ("pretrained", "fine-tuned", "paired change")
+    ] == pytest.approx([0.7, 0.5, -0.2])
+    (paired,) = comparisons.against_all(results, 0).rows
+    # The differences are 0.3, 0.1 and 0.2, and t(2) = 4.302653.
+    reach = 4.302653 * 0.1 / np.sqrt(3)
+    assert paired["Final"] == pytest.approx((0.2, 0.2 - reach, 0.2 + reach))
+    assert paired["AUC"].value == pytest.approx(0.1)
+
+
+def test_roads_table_marks_the_best_fixed_ratio(unbroken, tmp_path):
+    finals = {
+        "none": (0.1, 0.2),
+        "fixed:0.3": (0.5, 0.7),
+        "uniform": (0.9, 0.9),
+        "road": (0.6, 0.9),
+    }
+    lanes = {
+        Lane(seed, 40, "all", rule): {60: own[seed]}
+        for rule, own in finals.items()
+        for seed in (0, 1)
+    }
+    rows = {
+        row["rule"]: row
+        for row in comparisons.mixing_table(Results.of([made_up(tmp_path, unbroken, lanes)])).rows
+    }
+    assert [rule for rule, row in rows.items() if row["note"]] == ["fixed:0.3"]
+    assert [
+        rows[rule]["ROAD minus this"].value for rule in ("fixed:0.3", "uniform")
+    ] == pytest.approx([0.15, -0.15])
+
+
+def test_ratio_over_time_is_weighted_by_time(unbroken, tmp_path):
+    lane = Lane(0, 40, "all", "road")
+    run = made_up(tmp_path, unbroken, {lane: {400: 1}}, online={"steps": 400, "warmup": 0})
+    run.table("mixing").append(
+        [lane.columns | {"step": step, "share": share} for step, share in [(2, 0.5), (20, 0.1)]]
+    )
+    assert curves.ratio_curves(Results.of([run]))[Arm(40, "all", "road", "")][0] == pytest.approx(
+        {10: 0.18, 20: 0.1}
+    )
+
+
+def test_protocols_are_not_pooled_and_one_seed_says_so(unbroken, tmp_path):
+    runs = [
+        made_up(
+            tmp_path / str(seed),
+            unbroken,
+            seed_of(seed, 0.5, all=seed),
+            agent={"polyak": 0.1 + seed / 2},
+        )
+        for seed in (0, 1)
+    ]
+    report = fastfocus.write_report([run.path for run in runs])
+    assert [report.tables[f"{n}-summary"].rows[0]["fine-tuned"].text() for n in (1, 2)] == [
+        "0.00",
+        "1.00",
+    ]
+    page = report.page.read_text()
+    assert "agent.polyak is 0.6, not 0.1" in page and "one seed, so there are no intervals" in page
+
+
+def test_the_page_is_self_contained_and_a_name_stays_text(unbroken, tmp_path):
+    report = fastfocus.write_report(shutil.copytree(unbroken.path, tmp_path / "<b>=1+1"))
+    page, folder = report.page.read_text(), report.page.parent
+    assert "<b>" not in page and "&lt;b&gt;=1+1" in page
+    assert r"\textless{}b\textgreater{}=1+1" in (folder / "runs.tex").read_text()
+    assert set(re.findall(r'src="(.{14})', page)) == {"data:image/png"}
+    links = set(re.findall(r'href="(.*?)"', page))
+    assert links == {path.name for path in folder.iterdir()} - {"index.html"}
+    assert {
+        "curves.pdf",
+        "footprints.png",
+        "paths.png",
+        "ratios.png",
+        "transfer.tex",
+        "top-head.csv",
+    } <= links

@@ -1,0 +1,285 @@
+import logging
+import shutil
+
+import flax.serialization
+import jax
+import numpy as np
+import pytest
+
+import fastfocus
+from fastfocus import audit, evaluate, finetune
+from fastfocus.focus.footprints import Audit
+from fastfocus.runs.lane import Lane
+from tests.support import (
+    DATA,
+    SAMPLE,
+    WSRL,
+    assert_same_bits,
+    assert_same_to_rounding,
+    contents,
+    learners,
+    tiny,
+)
+
+ON_SAMPLE = {"dataset": SAMPLE, "env": "antmaze-umaze", "quiet": True}
+
+
+def fork(run, out, **changes):
+    return fastfocus.finetune_run(run.path, out=out, quiet=True, **changes)
+
+
+def differ(a, b):
+    return not all(np.array_equal(x, y) for x, y in zip(a, b, strict=True))
+
+
+def test_a_plain_fork_repeats_the_run_and_counts_once_in_its_report(unbroken, copied):
+    assert finetune.main([str(copied.path), "--quiet"]) == 0
+    (forked,) = copied.forks()
+    for lane, learner in learners(forked, "online").items():
+        assert_same_bits(learner, learners(unbroken, "online")[lane])
+    (section,) = fastfocus.write_report(copied.path).sections
+    assert "2 lanes are in more than one run. Each counts once." in section.notices
+
+
+def test_the_grid_compiles_once_and_a_lane_equals_itself_alone(unbroken, tmp_path, caplog):
+    pools, mixing, brief = (
+        ["all", "low", "high", "random"],
+        ["none", "road", "fixed:0.3"],
+        {"online.steps": 9},
+    )
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        grid = fork(
+            unbroken, tmp_path / "grid", pools=pools, mixing=mixing, checkpoints=[20, 40], **brief
+        )
+    assert caplog.text.count("Compiling jit(FineTuning_chunk)") == 1
+    together = learners(grid, "online")
+    assert len(together) == 48
+    alone = fork(
+        unbroken,
+        tmp_path / "alone",
+        pools=["high"],
+        mixing=["fixed:0.3"],
+        checkpoints=[20],
+        first_seed=1,
+        **brief,
+    )
+    ((lane, learner),) = learners(alone, "online").items()
+    assert lane == Lane(1, 20, "high", "fixed:0.3")
+    assert_same_to_rounding(learner, together[lane])
+    for other in (Lane(1, 20, "low", "fixed:0.3"), Lane(1, 20, "high", "none")):
+        assert differ(together[lane], together[other])
+    audits = Audit.from_rows(grid.table("audit").read())
+    for row in grid.table("pools").read():
+        if row["pool"] == "low":
+            assert row["heads"] == " ".join(
+                map(str, sorted(audits[row["seed"], row["checkpoint"]].score.argsort()[:2]))
+            )
+
+
+def test_windows_reaudits_and_state_pools(unbroken, tmp_path):
+    pools = [
+        "all",
+        "low",
+        "low+until=8",
+        "low+until=30",
+        "low+until=60",
+        "low+every=15",
+        "state",
+        "state:4",
+    ]
+    run = fork(unbroken, tmp_path, pools=pools, seeds=1)
+    by_pool = {lane.pool: learner for lane, learner in learners(run, "online").items()}
+    assert_same_bits(by_pool["low+until=8"], by_pool["all"])
+    assert_same_bits(by_pool["low+until=60"], by_pool["low"])
+    assert differ(by_pool["low+until=30"], by_pool["all"]) and differ(
+        by_pool["low+until=30"], by_pool["low"]
+    )
+    assert differ(by_pool["state"], by_pool["state:4"])
+    assert run.pools["step"][run.pools["pool"] == "low+every=15"].tolist() == [0, 15, 30, 45, 60]
+
+
+@pytest.mark.parametrize("kind", ["cql", "sac", "iql"])
+def test_every_rule_realises_its_share_with_every_learner(tmp_path, kind):
+    """Slices have 20 rows, so every tenth is exact."""
+    run = tiny(tmp_path, seeds=1, mixing=["table"], agent={"kind": kind}, online={"steps": 88})
+    assert set(run.training["health"]) == {"ok"} and np.isfinite(run.audit["score"]).all()
+    log = run.mixing
+    shares = {rule: log["share"][log["mixing"] == rule] for rule in run.config.mixing}
+    assert len(shares) == 10 and not shares["none"].any()
+    for tenths in range(1, 6):
+        np.testing.assert_allclose(shares[f"fixed:0.{tenths}"], tenths / 10, rtol=1e-6)
+    for rule in ("road", "uniform"):
+        np.testing.assert_allclose(shares[rule], log["ratio"][log["mixing"] == rule], rtol=1e-6)
+        assert set(shares[rule].round(3)) == {0.1, 0.2, 0.3, 0.4, 0.5}
+    np.testing.assert_allclose(
+        shares["decreasing"], 0.5 - 0.4 * (np.arange(20) * 4 + 1.5) / 80, atol=0.026
+    )
+    # Each online row enters with the weight of 7 offline rows, among 6,990.
+    assert (shares["balanced"] > 0.9).all() and shares["balanced"].mean() < 1
+
+
+def test_wsrl_checkpoints_fork_on_many_seeds(tmp_path):
+    small = {"steps": 6, "warmup": 2, "batch_size": 16}
+    run = fastfocus.finetune_run(
+        WSRL, seeds=2, online=small, task={"episode_steps": 5}, **ON_SAMPLE
+    )
+    first, second = learners(run, "online").values()
+    assert differ(first, second) and set(run.evaluations["step"]) == {3000, 6}
+    # Adam goes on counting, five ticks a step.
+    assert [leaf for leaf in first if leaf.dtype == np.int32] == [3020, 3020, 3000, 3020]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"agent.heads": 8}, "settled by pretraining"),
+        ({"agent.kind": "iql"}, "settled by pretraining"),
+        ({"checkpoints": [30]}, "no checkpoint at step 30"),
+        ({"seeds": 3}, "Seed 2 has 0 checkpoints"),
+        ({"env": "antmaze-large-play"}, "was trained in antmaze-umaze"),
+    ],
+)
+def test_impossible_forks(unbroken, tmp_path, changes, cause):
+    with pytest.raises(fastfocus.InputError, match=cause):
+        fork(unbroken, tmp_path, **changes)
+
+
+def test_auditing_many_equals_auditing_each_and_the_runs_own(unbroken):
+    many = fastfocus.audit_checkpoints(unbroken.path, samples=600, quiet=True).heads
+    np.testing.assert_allclose(many["footprint"], unbroken.audit["footprint"], rtol=1e-6)
+    alone = fastfocus.audit_checkpoints(
+        unbroken.path / "checkpoints" / "offline" / "20", samples=600, quiet=True
+    ).heads
+    for name in ("footprint", "exposure", "footprint_low", "target_footprint"):
+        np.testing.assert_allclose(alone[name], many[name][many["step"] == 20], rtol=1e-6)
+    assert (many["footprint_low"] < many["footprint"]).all() and (
+        many["footprint"] < many["footprint_high"]
+    ).all()
+    assert (many["target_footprint"] != many["footprint"]).all()
+
+
+def test_persistence_continues_the_runs_own_pretraining(unbroken, tmp_path):
+    lasting = fastfocus.audit_checkpoints(
+        unbroken.path, samples=600, checkpoints=[20], persistence=True, quiet=True
+    ).persistence
+    longer = tiny(
+        tmp_path,
+        offline={
+            "steps": 1020,
+            "checkpoint_every": 10,
+            "eval_every": 1e6,
+            "first_checkpoint": 1020,
+        },
+        online={"steps": 0},
+    )
+    before, after = (Audit.from_rows(run.table("audit").read()) for run in (unbroken, longer))
+    expected = [
+        before[seed, 20].footprint.argmax() == after[seed, 1020].footprint.argmax()
+        for seed in (0, 1)
+    ]
+    assert (
+        lasting["same_top_head"][
+            (lasting["updates"] == 1000) & (lasting["critic"] == "online")
+        ].tolist()
+        == expected
+    )
+    assert sorted(set(lasting["updates"])) == [1, 10, 100, 1000]
+    assert lasting["same_top_head"][
+        (lasting["updates"] == 1) & (lasting["critic"] == "target")
+    ].all()
+
+
+def test_the_audit_command_on_wsrl_checkpoints_of_two_depths(tmp_path, capsys):
+    def shallower(tree):
+        if not isinstance(tree, dict):
+            return tree
+        return {
+            key: shallower(value)
+            for key, value in tree.items()
+            if key not in ("Dense_3", "LayerNorm_3")
+        }
+
+    state = flax.serialization.msgpack_restore((WSRL / "checkpoint").read_bytes())
+    (tmp_path / "checkpoint_3000").write_bytes(
+        flax.serialization.msgpack_serialize(shallower(state))
+    )
+    line = [
+        WSRL,
+        tmp_path / "checkpoint_3000",
+        "--dataset",
+        SAMPLE,
+        "--env",
+        "antmaze-umaze",
+        "--samples",
+        "all",
+        "--out",
+        "out",
+    ]
+    assert audit.main(list(map(str, line))) == 0
+    assert "6,990 calibration rows" in capsys.readouterr().out
+    assert len((tmp_path / "out" / "audit.csv").read_text().splitlines()) == 21
+
+
+def test_bad_checkpoints_name_the_cause(copied, tmp_path):
+    (tmp_path / "cut").write_bytes((WSRL / "checkpoint").read_bytes()[:9999])
+    for file in copied.path.glob("checkpoints/offline/20/*/ocdbt.process_0/d/*"):
+        file.write_bytes(b"")
+    cases = [
+        ("cut", ON_SAMPLE, "cut off"),
+        ("absent", {}, "no run or checkpoint"),
+        (WSRL, {}, "Give --dataset"),
+        (WSRL, {"dataset": "minari:sample/hopper-v0"}, "do not fit"),
+        (copied.path, {}, "is damaged"),
+        (copied.path, {"out": copied.path}, "would be replaced"),
+    ]
+    for path, given, cause in cases:
+        with pytest.raises(fastfocus.InputError, match=cause):
+            fastfocus.audit_checkpoints(path, **given)
+
+
+def test_evaluate_and_replay(unbroken, tmp_path):
+    assert (
+        evaluate.main([str(unbroken.path), "--episodes", "3", "--replay", "--out", "scores"]) == 0
+    )
+    assert "Brax visualizer" in (tmp_path / "scores" / "replay.html").read_text()
+    result = fastfocus.evaluate_run(
+        unbroken.path, episodes=2, checkpoints=["all"], out="scores", quiet=True
+    )
+    assert result.success.shape == (6, 2) and result.policies["step"].tolist() == [
+        60,
+        60,
+        40,
+        40,
+        20,
+        20,
+    ]
+
+
+def test_a_saved_policy_records_a_dataset(unbroken):
+    path = fastfocus.generate_dataset(policy=unbroken.path, rows=30, quiet=True)
+    with pytest.raises(fastfocus.InputError, match="no rewarded row"):
+        fastfocus.load_dataset(path)
+
+
+def test_a_format_1_run_opens_whole(tmp_path):
+    run = fastfocus.Run(shutil.copytree(DATA / "format-1", tmp_path / "old"))
+    before, stored = contents(run.path), run.audit
+    assert len(learners(run, "online")) == 2 and len(run.evaluations["step"]) == 4
+    again = fastfocus.audit_checkpoints(run.path, samples=run.config.focus.samples, quiet=True)
+    np.testing.assert_allclose(again.heads["footprint"], stored["footprint"], rtol=1e-4)
+    assert "transfer" in fastfocus.write_report(run.path, out="report").tables
+    assert contents(run.path) == before
+    longer = fastfocus.train_run(
+        DATA / "format-1.toml", out=run.path, online={"steps": 30}, quiet=True
+    )
+    assert longer.mixing["step"].max() == 28 and set(longer.training["health"]) == {"ok"}
+    assert longer.table("mixing").path.read_bytes().count(b"\n") > before[
+        run.path / "mixing.csv"
+    ].count(b"\n")
+
+
+def test_a_newer_format_is_refused(copied):
+    manifest = copied.path / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 99'))
+    with pytest.raises(fastfocus.InputError, match="has format 99"):
+        fastfocus.write_report(copied.path)

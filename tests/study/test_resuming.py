@@ -1,0 +1,194 @@
+"""Stops, kills, full disks and longer runs."""
+
+import errno
+import itertools
+import random
+import shutil
+import signal
+import time
+
+import psutil
+import pytest
+
+import fastfocus
+from fastfocus.runs import tables
+from fastfocus.study.stopping import Stopper
+from tests.support import assert_same_run, contents, learners, start_tiny, tiny
+
+
+def stop_at_check(monkeypatch, number, sent=signal.SIGTERM):
+    """Sends this process a real signal just before its `number`th look at the stop flag."""
+    looks, check = itertools.count(1), Stopper.check
+
+    def signalled(self, *arguments):
+        if next(looks) == number:
+            signal.raise_signal(sent)
+        check(self, *arguments)
+
+    monkeypatch.setattr(Stopper, "check", signalled)
+
+
+def run_with_stops(out, every, **changes):
+    """Stops and resumes until the run is done. Returns it, and the steps that it resumed from."""
+    points = set()
+    for sent in itertools.islice(
+        itertools.cycle([signal.SIGTERM, signal.SIGUSR1, signal.SIGINT]), 50
+    ):
+        with pytest.MonkeyPatch.context() as patch:
+            stop_at_check(patch, every, sent)
+            try:
+                return tiny(out, **changes), points
+            except fastfocus.Stopped as stop:
+                assert sent.name in str(stop)
+        points |= {
+            (path.parent.name, int(path.name)) for path in out.glob("checkpoints/resume/*/*")
+        }
+    raise AssertionError("The run makes no progress.")
+
+
+def test_stopped_again_and_again_it_equals_the_unbroken_run(unbroken, tmp_path):
+    run, points = run_with_stops(tmp_path, every=4)
+    assert {wave for wave, _ in points} == {"wave-0", "wave-1"}
+    assert any(wave == "wave-1" and step > 8 and step % 17 for wave, step in points)  # Mid-episode.
+    assert_same_run(run, unbroken)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_gymnasium_and_balanced_replay_resume_and_extend_exactly(tmp_path):
+    data = fastfocus.generate_dataset("Hopper-v5", rows=300, policy="random", quiet=True)
+    changes = {"dataset": data, "mixing": ["balanced"], "agent.kind": "iql", "road.period": 0}
+    whole = tiny(tmp_path / "whole", **changes)
+    tiny(tmp_path / "parts", **changes, online={"steps": 30})
+    env = fastfocus.make_env("Hopper-v5", episode_steps=17)
+    assert env._live
+    env._live.clear()  # As in a new process.
+    assert_same_run(tiny(tmp_path / "parts", **changes), whole)
+
+
+def test_what_a_kill_at_any_moment_leaves_resumes(unbroken, tmp_path):
+    """A frozen process's folder is exactly what SIGKILL would leave, so one run gives many kills."""
+    chance, live, copies = random.Random(0), tmp_path / "live", []
+    process, seen = start_tiny(live, "--save-every", 0), None
+    try:
+        while process.poll() is None:
+            time.sleep(chance.uniform(0, 0.01))
+            process.send_signal(signal.SIGSTOP)
+            while process.poll() is None and psutil.Process(process.pid).status() not in (
+                "stopped",
+                "zombie",
+            ):
+                time.sleep(0.001)
+            now = {(path, path.stat().st_size) for path in live.rglob("*")}
+            if now and now != seen:
+                copies.append(shutil.copytree(live, tmp_path / str(len(copies))))
+            seen = now
+            process.send_signal(signal.SIGCONT)
+    finally:
+        process.kill()
+    assert process.communicate()[1] == "" and len(copies) >= 20
+    for folder in [live, *chance.sample(copies, 20)]:
+        assert_same_run(tiny(folder), unbroken)
+
+
+def test_a_real_process_holds_the_lock_and_stops_on_sigterm(tmp_path):
+    out, endless = tmp_path / "run", ("--offline.steps", "1e9", "--offline.checkpoint-every", "1e9")
+    process = start_tiny(out, *endless)
+    try:
+        while (
+            not (out / "training.csv").exists()
+            or len((out / "training.csv").read_text().split()) < 3
+        ):
+            assert process.poll() is None
+            time.sleep(0.1)
+        with pytest.raises(fastfocus.InputError, match="Another process is writing"):
+            tiny(out, offline={"steps": 1e9, "checkpoint_every": 1e9})
+        process.terminate()
+        assert (
+            process.communicate()[1]
+            == "Stopped by SIGTERM. Run the same command again to resume.\n"
+        )
+    finally:
+        process.kill()
+    assert process.returncode == 75 and fastfocus.Run(out).resume_points("wave-0")
+
+
+def test_the_time_limit(tmp_path):
+    with pytest.raises(fastfocus.Stopped, match="--max-time"):
+        tiny(tmp_path, max_time=0)
+
+
+def test_a_disk_that_fills_while_a_row_is_written(unbroken, tmp_path, monkeypatch):
+    def cut_short(table, rows):
+        if rows and rows[0].get("phase") == "online" and rows[0]["step"] > 30:
+            with table.path.open("a") as file:
+                file.write("online,0,40,al")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        append(table, rows)
+
+    append = tables.Table.append
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(tables.Table, "append", cut_short)
+        tiny(tmp_path, save_every=0)
+    assert fastfocus.Run(tmp_path).resume_points("wave-1")
+    assert_same_run(tiny(tmp_path), unbroken)
+
+
+def test_a_finished_run_is_not_touched(copied):
+    before = contents(copied.path)
+    tiny(copied.path)
+    assert contents(copied.path) == before
+
+
+@pytest.mark.parametrize(
+    ("changes", "shown"),
+    [
+        ({"agent.polyak": 0.3}, "agent.polyak: 0.02 there, 0.3 here"),
+        ({"seeds": 3}, "seeds: 2 there, 3 here"),
+        ({"online.steps": 59}, "only be made longer"),
+        ({"dataset": None}, "dataset: sha256"),
+        ({"physics": "mjx"}, "physics: mujoco there, mjx here"),
+    ],
+)
+def test_other_settings_are_refused_with_the_difference(copied, changes, shown):
+    before = contents(copied.path)
+    with pytest.raises(fastfocus.InputError, match=shown):
+        tiny(copied.path, **changes)
+    assert contents(copied.path) == before
+
+
+def test_raising_online_steps_equals_the_longer_run(unbroken, tmp_path):
+    tiny(tmp_path, online={"steps": 33})
+    assert_same_run(tiny(tmp_path), unbroken)
+
+
+def test_a_schedule_cannot_be_extended(tmp_path):
+    with pytest.raises(fastfocus.Stopped):
+        tiny(tmp_path, mixing=["decreasing"], max_time=0)
+    with pytest.raises(fastfocus.InputError, match="'decreasing' depends on the total"):
+        tiny(tmp_path, mixing=["decreasing"], online={"steps": 70})
+
+
+def test_raising_offline_steps_keeps_the_earlier_forks(unbroken, copied):
+    run = tiny(copied.path, offline={"steps": 50})
+    assert sorted(lane.checkpoint for lane in learners(run, "online")) == [40, 40, 50, 50]
+    for name in ("evaluations", "audit", "mixing"):
+        assert run.table(name).path.read_text().startswith(unbroken.table(name).path.read_text())
+    assert set(run.audit["step"]) == {20, 40, 50}
+
+
+def test_the_default_folder_follows_the_settings():
+    def folder(**changes):
+        return tiny(None, dry_run=True, **changes).path
+
+    made = tiny(None).path
+    assert folder() == folder(online={"steps": 99}) == made
+    assert len({made, folder(seeds=3), folder(online={"steps": 20})}) == 3
+
+
+def test_a_folder_that_cannot_be_used(tmp_path):
+    (tmp_path / "audit.csv").write_text("mine")
+    with pytest.raises(fastfocus.InputError, match="not from a run"):
+        tiny(tmp_path)
+    with pytest.raises(fastfocus.InputError, match="Cannot write to"):
+        tiny(tmp_path / "audit.csv" / "run")
+    assert (tmp_path / "audit.csv").read_text() == "mine"

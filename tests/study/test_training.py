@@ -1,0 +1,211 @@
+"""The whole loop, and what makes its lanes independent."""
+
+import json
+import logging
+
+import jax
+import numpy as np
+import pytest
+
+import fastfocus
+from fastfocus import train
+from fastfocus.runs import checkpoints
+from fastfocus.runs.lane import Lane
+from fastfocus.study.bench import Bench
+from fastfocus.study.finetuning import Group, build, state_template
+from fastfocus.transitions import Batch, Rewards
+from tests.support import SAMPLE, TINY, assert_same_bits, assert_same_to_rounding, learners, tiny
+
+
+def replay_of(run):
+    """The first online wave's replay."""
+    name, lanes = next(each for each in run.manifest.waves.items() if each[1][0].phase == "online")
+    bench = Bench(run.config, run.manifest.task)
+    tuning = build(bench, bench.env, Rewards(1, 0, 0, False), 1, Group.of(lanes[0]))
+    state = checkpoints.restore(
+        run.resume_points(name)[run.config.online.steps], state_template(bench, tuning, lanes[0])
+    )
+    return Batch.unpack(state.buffer.rows, bench.env.observation_size)
+
+
+def test_the_run_folder(unbroken):
+    manifest = json.loads((unbroken.path / "manifest.json").read_text())
+    assert (manifest["format_version"], manifest["config"]["physics"], manifest["precision"]) == (
+        1,
+        "mujoco",
+        "float32",
+    )
+    assert manifest["versions"]["jax"] == jax.__version__ and len(manifest["data"]["sha256"]) == 64
+    assert unbroken.evaluations["step"].tolist() == np.repeat([20, 40, 25, 50, 60], 2).tolist()
+    assert len(unbroken.audit["head"]) == 2 * 2 * 4
+    assert unbroken.mixing["step"][::2].tolist() == list(range(12, 61, 4))
+    assert unbroken.mixing["ratio"][:10:2].tolist() == [0.1, 0.2, 0.3, 0.4, 0.5]
+    assert np.isfinite(unbroken.mixing["reward"]).all()
+    assert (unbroken.path / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert [path.name for path in unbroken.path.glob("checkpoints/resume/*/*")] == ["60"]
+
+
+def test_replay_keeps_a_time_outs_last_observation_and_starts_afresh(unbroken):
+    replay = replay_of(unbroken)
+    continues = (replay.next_observations[:, :-1] == replay.observations[:, 1:]).all(-1)
+    assert np.argwhere(~continues)[:, 1].tolist() == [16, 33, 50] * 2
+    assert (replay.masks == 1).all() and (replay.rewards == -5).all()
+    assert len(np.unique(replay.observations[:, ::17, 0])) == 8
+    env = fastfocus.make_env("antmaze-umaze", "mujoco")
+    again = env.step(
+        env.state_from(replay.observations[0, 16], jax.random.key(0)), replay.actions[0, 16]
+    )
+    np.testing.assert_allclose(again.observation, replay.next_observations[0, 16], atol=0.05)
+
+
+def test_offline_and_online_rewards_share_one_transform(tmp_path):
+    changes = {"task": {"reward_scale": 2, "reward_bias": -3}, "online": {"penalty": True}}
+    run = tiny(tmp_path, **changes)
+    data = fastfocus.load_dataset(SAMPLE, "antmaze-umaze")
+    Bench(run.config, run.manifest.task).take_data(data)
+    replay = replay_of(run)
+    assert (set(data.rewards), set(replay.rewards.ravel())) == ({-3, -1}, {-3})
+    # With the penalty on, a row gets its return when its episode ends.
+    np.testing.assert_allclose(replay.returns[:, :51], data.columns.returns.min(), rtol=1e-5)
+    assert np.isneginf(replay.returns[:, 51:]).all()
+    assert (run.training["gap"] != 0).all()
+
+
+def test_what_a_person_sees(capsys):
+    line = ["--config", TINY, "--data.rows", "3003"]
+    assert train.main(list(map(str, line))) == 0
+    shown = capsys.readouterr()
+    for part in (
+        "Device  CPU",
+        "Preset  quick",
+        "generated",
+        "--config paper",
+        "updates/s",
+        "left",
+        "paired change",
+        "audit CV",
+        "95%",
+        "Run folder: runs/",
+    ):
+        assert part in shown.out
+    assert shown.err == ""
+    train.main(list(map(str, line)))
+    assert "nothing is redone" in capsys.readouterr().out
+
+
+def test_seed_3_alone_and_among_16(tmp_path):
+    brief = {"offline.steps": 1, "online.steps": 9}
+    among, alone = (
+        tiny(tmp_path / "a", seeds=16, **brief),
+        tiny(tmp_path / "b", seeds=1, first_seed=3, **brief),
+    )
+    for phase in ("offline", "online"):
+        ((lane, learner),) = learners(alone, phase).items()
+        assert_same_to_rounding(learner, learners(among, phase)[lane])
+    first, second, *_ = learners(among, "offline").values()
+    assert not np.array_equal(first[1], second[1])
+
+
+def test_logging_and_evaluating_more_often_changes_nothing(unbroken, tmp_path):
+    other = tiny(tmp_path, log_every=3, offline={"eval_every": 7})
+    for lane, learner in learners(other, "online").items():
+        assert_same_bits(learner, learners(unbroken, "online")[lane])
+
+
+def test_lanes_that_do_not_fit_run_in_waves_that_compile_once(
+    unbroken, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(Bench, "free_bytes", lambda *_: 1.2e6)
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        run = tiny(tmp_path, seeds=5)
+    assert [len(lanes) for lanes in run.manifest.waves.values() if lanes[0].phase == "online"] == [
+        2,
+        2,
+        1,
+    ]
+    assert caplog.text.count("Compiling jit(FineTuning_chunk)") <= 1
+    for lane, learner in learners(unbroken, "online").items():
+        assert_same_bits(learner, learners(run, "online")[lane])
+
+
+def test_failed_lanes_are_flagged_and_counted_and_harm_no_other(tmp_path, capsys):
+    sweep = "agent.critic_rate=1e-3,{}"
+    healthy = tiny(tmp_path / "a", seeds=1, sweep=[sweep.format("2e-3,3e-3")])
+    broken = tiny(tmp_path / "b", seeds=1, sweep=[sweep.format("20,2e9")], quiet=False)
+    rows = broken.table("training").read()
+    health = {
+        value: {row["health"] for row in rows if row["sweep"].endswith(f"={value}")}
+        for value in (0.001, 20.0, 2e9)
+    }
+    assert (
+        health[0.001] == {"ok"} and "diverged" in health[20.0] and health[2e9] & {"nan", "diverged"}
+    )
+    assert capsys.readouterr().out.count("1 of 1") == 2
+    lane = Lane(0, 40, "all", "road", "agent.critic_rate=0.001")
+    assert_same_bits(learners(broken, "online")[lane], learners(healthy, "online")[lane])
+
+
+def test_a_nan_lane_runs_to_the_end_beside_the_others(unbroken, tmp_path, monkeypatch):
+    from fastfocus.study.pretraining import OfflineProgram
+
+    def spoiled(self, seeds):
+        learner = init(self, seeds)
+        return jax.tree.map(lambda x: x.at[1].set(np.nan) if x.dtype == np.float32 else x, learner)
+
+    init = OfflineProgram.init
+    monkeypatch.setattr(OfflineProgram, "init", spoiled)
+    run = tiny(tmp_path / "run")
+    assert {(row["seed"], row["health"]) for row in run.table("training").read()} == {
+        (0, "ok"),
+        (1, "nan"),
+    }
+    lane = Lane(0, 40, "all", "road")
+    assert_same_bits(learners(run, "online")[lane], learners(unbroken, "online")[lane])
+    row = fastfocus.write_report(run.path).tables["summary"].rows[0]
+    assert row["failed"] == "1 of 2" and np.isfinite(row["fine-tuned"]).all()
+
+
+def test_the_whole_loop_on_mjx_never_calls_the_host(tmp_path):
+    run = tiny(tmp_path, physics="mjx", online={"steps": 20})
+    assert run.manifest.finished and set(run.training["health"]) == {"ok"}
+    assert np.isfinite(replay_of(run).next_observations).all()
+    env = Bench(run.config, run.manifest.task).env
+    assert "callback" not in str(
+        jax.make_jaxpr(env.step)(env.reset(jax.random.key(0)), np.zeros(8))
+    )
+
+
+def test_dry_run_plans_and_writes_nothing(tmp_path, capsys):
+    assert (
+        train.main("--config paper --seeds 4 --checkpoints all --pools all low --dry-run".split())
+        == 0
+    )
+    shown = capsys.readouterr().out
+    assert (
+        "4 pretraining lanes" in shown
+        and "64 fine-tuning lanes in" in shown
+        and "GB of disk" in shown
+    )
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["hopper-v0", "antmaze-umaze-v0"])
+def test_minari_samples_train(tmp_path, name):
+    run = tiny(tmp_path, dataset=f"minari:sample/{name}", agent={"kind": "iql"})
+    assert set(run.training["health"]) == {"ok"} and np.isfinite(run.evaluations["return"]).all()
+    assert np.isfinite(run.evaluations["score"]).all() == (name == "hopper-v0")
+
+
+def test_trackers(tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run = tiny(tmp_path, tensorboard=True, wandb="project")
+    events = EventAccumulator(str(tmp_path / "tensorboard" / "seed-1_from-40_all_road")).Reload()
+    rows = [
+        row for row in run.table("training").read() if (row["phase"], row["seed"]) == ("online", 1)
+    ]
+    assert [(each.step, each.value) for each in events.Scalars("training/q")] == [
+        (row["step"], pytest.approx(row["q"])) for row in rows
+    ]
+    (log,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert b"seed-1_from-40_all_road/evaluations/success" in log.read_bytes()
