@@ -61,7 +61,10 @@ def _names(kind: Any) -> list[str]:
 
 
 def parse(
-    kind: type[Arguments], argv: Sequence[str], command: str, default: Arguments | None = None
+    kind: type[Arguments],
+    argv: Sequence[str],
+    command: str | None,
+    default: Arguments | None = None,
 ) -> Arguments:
     for flag in _flags(argv):
         if flag not in _names(kind):
@@ -73,7 +76,7 @@ def parse(
     return tyro.cli(
         kind,
         args=argv,
-        prog=f"python -m fastfocus.{command}",
+        prog=command and f"python -m fastfocus.{command}",
         default=tyro.MISSING_NONPROP if default is None else default,
         registry=_registry,
         config=(tyro.conf.FlagCreatePairsOff,),

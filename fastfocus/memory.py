@@ -8,7 +8,7 @@ import psutil
 from fastfocus.errors import InputError
 
 
-def host_bytes() -> int:
+def host_bytes() -> float:
     """The machine's memory, or the limit of this job's control group if that is lower."""
     limits = [psutil.virtual_memory().total]
     with contextlib.suppress(OSError):

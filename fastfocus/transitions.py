@@ -8,8 +8,7 @@ import flax.struct
 import jax
 
 
-@flax.struct.dataclass
-class Batch:
+class Batch(flax.struct.PyTreeNode):
     observations: jax.Array
     actions: jax.Array
     next_observations: jax.Array
@@ -36,6 +35,12 @@ class Batch:
 
 
 REWARD_COLUMN, MASK_COLUMN, RETURN_COLUMN = -4, -3, -2
+
+
+def stored_rows(*columns: Any) -> Any:
+    """Packs a file's observations, actions, next observations, rewards and masks."""
+    blank = 0 * columns[-1]
+    return Batch(*columns, blank, blank).pack()  # type: ignore[call-arg]
 
 
 def row_width(observation_size: int, action_size: int) -> int:

@@ -18,8 +18,7 @@ from fastfocus.transitions import Batch
 _ADAM = optax.scale_by_adam()
 
 
-@flax.struct.dataclass
-class Knobs:
+class Knobs(flax.struct.PyTreeNode):
     """One lane's values of the settings in `TRACED`."""
 
     actor_rate: jax.Array
@@ -51,8 +50,7 @@ class Knobs:
         return getattr(self, f"{'critic' if part == 'value' else part}_rate")
 
 
-@flax.struct.dataclass
-class Model:
+class Model(flax.struct.PyTreeNode):
     """What acting and auditing need."""
 
     # By part: "actor" and "critic"; SAC's "temperature" and "multiplier"; IQL's "value".
@@ -74,8 +72,7 @@ class Model:
         )
 
 
-@flax.struct.dataclass
-class Learner:
+class Learner(flax.struct.PyTreeNode):
     model: Model
     moments: dict[str, optax.OptState]
 
@@ -98,8 +95,7 @@ class Learner:
         return self.replace(model=self.model.replace(target=target))
 
 
-@flax.struct.dataclass
-class Metrics:
+class Metrics(flax.struct.PyTreeNode):
     """From one update. A learner leaves at 0 what it does not have."""
 
     q: jax.Array

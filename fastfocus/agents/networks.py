@@ -70,8 +70,7 @@ class Actor(nn.Module):
         return Policy(mean, log_std.clip(math.log(1e-5), math.log(10)))
 
 
-@flax.struct.dataclass
-class Scaling:
+class Scaling(flax.struct.PyTreeNode):
     """Networks see (observation - mean) / std."""
 
     mean: jax.Array

@@ -12,8 +12,7 @@ from fastfocus.blocks import mean_blocks
 from fastfocus.transitions import Batch
 
 
-@flax.struct.dataclass
-class PenaltyDraws:
+class PenaltyDraws(flax.struct.PyTreeNode):
     heads: jax.Array
     # Each is (samples, rows, actions).
     uniform_actions: jax.Array

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 _LOG_SQRT_TAU = 0.5 * math.log(2 * math.pi)
 
 
-@flax.struct.dataclass
-class Policy:
+class Policy(flax.struct.PyTreeNode):
     mean: jax.Array
     log_std: jax.Array
     # Actions are the tanh of the Gaussian (SAC). Otherwise they are clipped to [-1, 1] (IQL).

@@ -22,16 +22,14 @@ from fastfocus.transitions import Batch
 Gradients = dict[str, Params]
 
 
-@flax.struct.dataclass
-class CriticDraws:
+class CriticDraws(flax.struct.PyTreeNode):
     target_heads: jax.Array
     # (samples, rows, actions)
     target_noise: jax.Array
     penalty: PenaltyDraws | None = None
 
 
-@flax.struct.dataclass
-class ActorDraws:
+class ActorDraws(flax.struct.PyTreeNode):
     # (rows, actions)
     noise: jax.Array
     # (samples, rows, actions), for the entropy at s'.

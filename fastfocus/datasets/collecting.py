@@ -29,7 +29,7 @@ _GYM_ROWS = 5000
 def next_cells(maze: Maze, goals: np.ndarray) -> np.ndarray:
     """(goals, rows, columns, 2): the next cell on a shortest way to each goal, or the goal."""
     moves = np.array([(0, 0), *NEIGHBOURS])
-    here = np.stack(np.indices(maze.walls.shape), axis=-1)
+    here = np.moveaxis(np.indices(maze.walls.shape), 0, -1)
     tables = []
     for goal in goals:
         distance = maze.distances(goal)

@@ -16,7 +16,7 @@ from fastfocus.datasets.dataset import Dataset, empty_rows
 from fastfocus.errors import InputError
 from fastfocus.files import ENVS, file_hash
 from fastfocus.sim.tasks import D4RL_LOCOMOTION, MazeTask, Task
-from fastfocus.transitions import Batch
+from fastfocus.transitions import stored_rows
 
 REQUIRED = ("observations", "actions", "rewards", "terminals", "timeouts")
 _VECTORS = ("observations", "actions", "next_observations")
@@ -65,7 +65,7 @@ def read_columns(path: Path) -> Columns:
         raise InputError(f"{path} is empty. Download or copy it again.")
     try:
         if path.suffix.lower() == ".npz":
-            with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+            with path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
                 columns = _columns(path, file)
         else:
             with h5py.File(path, locking=False) as file:
@@ -143,10 +143,8 @@ def pair_rows(path: Path, columns: Columns, task: Task, origin: str) -> Dataset:
     for start in range(0, len(kept), _BLOCK):
         at = kept[start : start + _BLOCK]
         rewards, masks = columns["rewards"][at], 1 - columns["terminals"][at]
-        block = Batch(
-            observations[at], actions[at], following[at], rewards, masks, 0 * masks, 0 * masks
-        )  # type: ignore[arg-type]
-        rows[start : start + _BLOCK] = block.pack()
+        block = stored_rows(observations[at], actions[at], following[at], rewards, masks)
+        rows[start : start + _BLOCK] = block
     last = np.diff(kept, append=-1) != 1
     if not isinstance(task, MazeTask):
         last |= columns["terminals"][kept] > 0

@@ -12,7 +12,7 @@ from fastfocus.datasets.dataset import Dataset, empty_rows
 from fastfocus.errors import InputError, needs_extra
 from fastfocus.files import read_text
 from fastfocus.sim.tasks import GymTask, Task
-from fastfocus.transitions import Batch
+from fastfocus.transitions import stored_rows
 
 with needs_extra("gym", "Minari datasets"):
     import gymnasium
@@ -87,11 +87,9 @@ def read(folder: Path, task: Task) -> Dataset:
         for episode in source.iterate_episodes():
             seen, actions = map(_flatten, spaces, (episode.observations, episode.actions))
             masks = 1.0 - episode.terminations
-            batch = Batch(
-                seen[:-1], actions, seen[1:], episode.rewards, masks, 0 * masks, 0 * masks
-            )  # type: ignore[arg-type]
+            block = stored_rows(seen[:-1], actions, seen[1:], episode.rewards, masks)
             end += len(actions)
-            rows[end - len(actions) : end], last[end - 1] = batch.pack(), True
+            rows[end - len(actions) : end], last[end - 1] = block, True
     except (OSError, ValueError, KeyError, AssertionError) as error:
         raise InputError(f"{folder} is not a whole Minari dataset: {error}") from None
     require_finite(folder, "an episode", rows)

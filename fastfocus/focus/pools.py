@@ -94,4 +94,4 @@ def pool_mask(pool: Pool, audit: Audit, config: Config, entropy: tuple[int, ...]
 def state_pools(networks: Networks, model: Model, batch: Batch, size: jax.Array) -> jax.Array:
     """(rows, heads): at each transition, the `size` heads whose footprint there is lowest."""
     gap, inconsistency, _ = row_terms(networks, model, batch)
-    return jnp.argsort(jnp.argsort(footprint(gap, inconsistency).T)) < size  # type: ignore[arg-type]
+    return jnp.argsort(jnp.argsort(footprint(gap, inconsistency).T)) < size

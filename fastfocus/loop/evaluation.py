@@ -17,8 +17,7 @@ CHUNK_STEPS = 100
 TRACED_EPISODES = 4
 
 
-@flax.struct.dataclass
-class Episodes:
+class Episodes(flax.struct.PyTreeNode):
     states: State
     # Sums of the environment's own rewards.
     returns: jax.Array

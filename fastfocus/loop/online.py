@@ -23,8 +23,7 @@ from fastfocus.transitions import Batch, Rewards, row_width
 LONGEST_CHUNK = 1000
 
 
-@flax.struct.dataclass
-class Variant:
+class Variant(flax.struct.PyTreeNode):
     """What makes this lane differ from the others of its program."""
 
     seed: jax.Array
@@ -35,8 +34,7 @@ class Variant:
     pool_until: jax.Array
 
 
-@flax.struct.dataclass
-class OnlineState:
+class OnlineState(flax.struct.PyTreeNode):
     learner: Learner
     env: State
     buffer: Buffer
@@ -45,8 +43,7 @@ class OnlineState:
     balanced: Balanced | None
 
 
-@flax.struct.dataclass
-class Pull:
+class Pull(flax.struct.PyTreeNode):
     """A period that ended with this step, if `ended`."""
 
     ended: jax.Array

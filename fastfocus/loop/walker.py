@@ -37,14 +37,12 @@ _SAC = Sac(walker.NETWORKS)
 _FEATURES = walker.NETWORKS.observation_size
 
 
-@flax.struct.dataclass
-class Ant:
+class Ant(flax.struct.PyTreeNode):
     state: State
     direction: jax.Array
 
 
-@flax.struct.dataclass
-class Training:
+class Training(flax.struct.PyTreeNode):
     learner: Learner
     buffer: Buffer
     ants: Ant

@@ -36,8 +36,7 @@ def priority(w: jax.Array, offline_w: jax.Array) -> jax.Array:
     return (w ** (1 / _TEMPERATURE) / (typical + 1e-10)).clip(1e-3, 1e3)
 
 
-@flax.struct.dataclass
-class Estimator:
+class Estimator(flax.struct.PyTreeNode):
     params: Params
     moments: optax.OptState
 
@@ -65,8 +64,7 @@ class Estimator:
         )
 
 
-@flax.struct.dataclass
-class Balanced:
+class Balanced(flax.struct.PyTreeNode):
     estimator: Estimator
     # Over the dataset's rows, then the buffer's.
     tree: PriorityTree

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from fastfocus.transitions import MASK_COLUMN, RETURN_COLUMN, REWARD_COLUMN, Rewards
 
 
-@flax.struct.dataclass
-class Buffer:
+class Buffer(flax.struct.PyTreeNode):
     rows: jax.Array
     size: jax.Array
 

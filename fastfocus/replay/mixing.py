@@ -14,8 +14,7 @@ from fastfocus.replay.road import Bandit
 from fastfocus.sim.interface import select
 
 
-@flax.struct.dataclass
-class MixingContext:
+class MixingContext(flax.struct.PyTreeNode):
     key: jax.Array
     # Steps since the warm-up ended, and the share of all such steps that they make.
     step: jax.Array
@@ -95,8 +94,7 @@ def register_mixing(
     RULES[name] = Rule(init, update, scored, uses_progress)
 
 
-@flax.struct.dataclass
-class MixerState:
+class MixerState(flax.struct.PyTreeNode):
     # By rule. A lane keeps the state of every rule in its program, and reads only its own.
     states: dict[str, Any]
     ratio: jax.Array

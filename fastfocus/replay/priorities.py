@@ -19,8 +19,7 @@ def _pick(weights: jax.Array, mass: jax.Array) -> tuple[jax.Array, jax.Array]:
     return index, jnp.maximum(mass - before[:, 0], 0)
 
 
-@flax.struct.dataclass
-class PriorityTree:
+class PriorityTree(flax.struct.PyTreeNode):
     # From the leaves up; each level is (nodes, FAN).
     levels: tuple[jax.Array, ...]
 

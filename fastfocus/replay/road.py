@@ -9,8 +9,7 @@ from fastfocus.agents.networks import Networks
 from fastfocus.transitions import Batch
 
 
-@flax.struct.dataclass
-class Bandit:
+class Bandit(flax.struct.PyTreeNode):
     # A ring of the latest pulls.
     arms: jax.Array
     rewards: jax.Array

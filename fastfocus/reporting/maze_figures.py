@@ -72,7 +72,7 @@ def coverage(maze: Maze, xy: np.ndarray, rewarded: np.ndarray) -> Figure:
     extent = np.column_stack(
         [np.minimum(extent[:, 0], xy.min(0)), np.maximum(extent[:, 1], xy.max(0))]
     )
-    counts, x, y = np.histogram2d(*xy.T, bins=120, range=extent)
+    counts, x, y = np.histogram2d(xy[:, 0], xy[:, 1], bins=120, range=extent.tolist())
     mesh = axes.pcolormesh(x, y, np.ma.masked_equal(counts.T, 0), norm=LogNorm(), rasterized=True)
     shown = xy[rewarded][:: max(rewarded.sum() // 500, 1)]
     axes.plot(*shown.T, ".", color=COLOURS[1], markersize=2, label="rewarded")

@@ -148,7 +148,7 @@ class Results:
 
     def failures(self, arm: Arm | None) -> dict[int, str]:
         """By seed, "nan" or "diverged": in this arm, or in the pretraining that it starts from."""
-        found = {}
+        found: dict[int, str] = {}
         for lane, row in self._flags.items():
             if lane.phase == "offline":
                 counts = arm is None or row["step"] <= arm.checkpoint

@@ -16,8 +16,7 @@ from fastfocus.sim.model import ACTIONS, POSITIONS, VELOCITIES, Engine, near_wal
 REST_POSE = (0, 0, 0.75, 1, *[0] * 11)
 
 
-@flax.struct.dataclass
-class Hidden:
+class Hidden(flax.struct.PyTreeNode):
     goal: jax.Array
     warmstart: jax.Array
 

@@ -27,8 +27,7 @@ with needs_extra("gym", "Gymnasium environments"):
     import gymnasium
 
 
-@flax.struct.dataclass
-class Episode:
+class Episode(flax.struct.PyTreeNode):
     seed: jax.Array
     actions: jax.Array
 

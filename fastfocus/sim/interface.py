@@ -9,8 +9,7 @@ import jax.numpy as jnp
 Tree = TypeVar("Tree")
 
 
-@flax.struct.dataclass
-class State:
+class State(flax.struct.PyTreeNode):
     observation: jax.Array
     reward: jax.Array
     # The task ended: nothing is bootstrapped past this step.

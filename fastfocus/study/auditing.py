@@ -75,10 +75,9 @@ class _Group:
         self.auditor = Auditor(self.bench, self.data)
         self.names = {each: source.path.name for source in sources for each in source.snapshots}
         self.evaluations: dict[Snapshot, Row] = {}
-        for source in (source for source in sources if source.run):
-            logged = {
-                (Lane.of(row), row["step"]): row for row in source.run.table("evaluations").read()
-            }  # type: ignore[union-attr]
+        for source in sources:
+            table = source.run.table("evaluations").read() if source.run else []
+            logged = {(Lane.of(row), row["step"]): row for row in table}
             self.evaluations |= {
                 each: logged[key]
                 for each in source.snapshots

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -44,7 +45,7 @@ class Auditor:
         bench, agent = self._bench, self._bench.config.agent
         activations = 4 * agent.heads * GROUPS * bench.networks.width * 4
         lane_bytes = max(lane_bytes, 3 * size_of(bench.template.model) + activations)
-        return bench.snapshot_waves(snapshots, lane_bytes, 4 * np.prod(self._data.rows.shape))
+        return bench.snapshot_waves(snapshots, lane_bytes, 4 * math.prod(self._data.rows.shape))
 
 
 def audit_rows(snapshot: Snapshot, audit: Audit) -> list[Row]:

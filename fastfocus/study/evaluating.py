@@ -108,7 +108,8 @@ def evaluate_run(
     if replay and not isinstance(task, MazeTask):
         raise InputError("--replay draws the ant mazes only.")
     parent = source.path / "evaluations" if source.run else Path("runs")
-    name = f"{config.physics}-{episodes}-{short_hash([task.name, [(each.path, each.row) for each in saved]])}"
+    asked = [task.name, [(each.path, each.row) for each in saved]]
+    name = f"{config.physics}-{config.evaluation.episodes}-{short_hash(asked)}"
     folder, display = side_folder(out or parent / name), Display(quiet)
     scorer = Scorer(Bench(config, task), POSITIONS if replay else 0)
     rows: list[Row] = []

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -51,14 +51,14 @@ def build(bench: Bench, env: Env, rewards: Rewards, dataset_rows: int, group: Gr
 
 def variant_of(lane: Lane, config: Config, mixer: Mixer) -> Variant:
     pool, mixing = Pool.parse(lane.pool), Mixing.parse(lane.mixing)
-    return Variant(
-        seed=np.int32(lane.seed),
-        knobs=Knobs.of(at_point(config, lane.sweep)),
-        rule=np.int32(mixer.names.index(mixing.rule)),
-        argument=np.float32(np.nan if mixing.argument is None else mixing.argument),
-        pool_size=np.int32(pool.size or config.pool_size),
-        pool_until=np.int32(pool.until or MAX_COUNT),
-    )
+    values: dict[str, Any] = {  # NumPy's, to be stacked on the host.
+        "seed": np.int32(lane.seed),
+        "rule": np.int32(mixer.names.index(mixing.rule)),
+        "argument": np.float32(np.nan if mixing.argument is None else mixing.argument),
+        "pool_size": np.int32(pool.size or config.pool_size),
+        "pool_until": np.int32(pool.until or MAX_COUNT),
+    }
+    return Variant(knobs=Knobs.of(at_point(config, lane.sweep)), **values)
 
 
 def state_template(bench: Bench, tuning: FineTuning, lane: Lane) -> OnlineState:

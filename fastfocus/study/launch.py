@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jax
 
+from fastfocus.config.loading import override
 from fastfocus.config.options import Options
 from fastfocus.datasets import d4rl, generating
 from fastfocus.datasets.dataset import Dataset
@@ -55,14 +56,12 @@ def stored_data(run: Run, instead: Path | None = None) -> Dataset:
 
 def _provenance(manifest: Manifest) -> Manifest:
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
-    precision = manifest.config.agent.precision
+    precision: str = manifest.config.agent.precision
     if precision == "float32" and jax.default_backend() == "gpu":
         precision = jax.config.jax_default_matmul_precision or "tensorfloat32"  # type: ignore[attr-defined]
     return dataclasses.replace(
         manifest,
-        config=dataclasses.replace(
-            manifest.config, physics=resolve_physics(manifest.config.physics)
-        ),  # type: ignore[arg-type]
+        config=override(manifest.config, {"physics": resolve_physics(manifest.config.physics)}),
         versions=versions | {"python": platform.python_version()},
         device=devices.describe(),
         precision=precision,

@@ -15,8 +15,7 @@ from fastfocus.study.bench import Bench, TrainingData
 from fastfocus.study.waves import Schedule
 
 
-@flax.struct.dataclass
-class OfflineState:
+class OfflineState(flax.struct.PyTreeNode):
     learner: Learner
 
 

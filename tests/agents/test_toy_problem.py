@@ -1,7 +1,8 @@
 """Every learner on a problem whose values are known.
 
-State 0 leads to state 1 with no reward. There the task ends, with reward 1 - (a - 0.5)^2. The data's
-actions are uniform. So Q(1, a) is that reward, the best action is 0.5, and Q(0, a) = discount * 1.
+State 0 leads to state 1 with no reward. There the task ends, with reward 1 - (a - 0.5)^2. The
+data's actions are uniform. So Q(1, a) is that reward, the best action is 0.5, and Q(0, a) is the
+discount.
 """
 
 import jax

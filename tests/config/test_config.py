@@ -37,7 +37,8 @@ def test_every_traced_setting_is_a_knob():
 
 
 def test_a_file_saved_on_windows(tmp_path):
-    text = "preset = 'paper'\r\ndataset = 'C:\\données\\a.hdf5'\r\n[online]\r\nsteps = 1e6\r\nbatch-size = 1_000\r\n"
+    text = "preset = 'paper'\r\ndataset = 'C:\\données\\a.hdf5'\r\n"
+    text += "[online]\r\nsteps = 1e6\r\nbatch-size = 1_000\r\n"
     (tmp_path / "a.toml").write_bytes(text.encode("utf-8-sig"))
     expected = fastfocus.load_config(
         "paper", dataset="C:\\données\\a.hdf5", online={"steps": 10**6, "batch_size": 1000}
@@ -146,5 +147,6 @@ def test_help(capsys, line):
 
 
 def test_refusing_a_setting_does_not_import_jax():
-    script = "import sys, fastfocus.train as t; assert t.main(['--seeds', '0']) == 2; assert 'jax' not in sys.modules"
+    script = "import sys, fastfocus.train as t; assert t.main(['--seeds', '0']) == 2"
+    script += "; assert 'jax' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0

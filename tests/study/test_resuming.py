@@ -66,7 +66,7 @@ def test_gymnasium_and_balanced_replay_resume_and_extend_exactly(tmp_path):
 
 
 def test_what_a_kill_at_any_moment_leaves_resumes(unbroken, tmp_path):
-    """A frozen process's folder is exactly what SIGKILL would leave, so one run gives many kills."""
+    """A frozen process's folder is just what SIGKILL would leave, so one run gives many kills."""
     chance, live, copies = random.Random(0), tmp_path / "live", []
     process, seen = start_tiny(live, "--save-every", 0), None
     try:

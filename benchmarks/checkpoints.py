@@ -1,0 +1,75 @@
+"""Saving, restoring and auditing many checkpoints."""
+
+import dataclasses
+import resource
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import tyro
+from learner import prepared
+from measuring import Result, show, timed
+
+import fastfocus
+from fastfocus.config.options import Options
+from fastfocus.loop import devices
+from fastfocus.loop.lanes import Layout
+from fastfocus.runs import snapshots
+from fastfocus.runs.checkpoints import Saver
+from fastfocus.runs.lane import Lane
+from fastfocus.study.auditor import Auditor
+from fastfocus.study.pretraining import OfflineProgram
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Time the audit of freshly initialised learners, through the disk."""
+
+    config: str = "paper"
+    seeds: int = 2
+    # For each seed.
+    checkpoints: int = 1
+    # Print one line of JSON.
+    json: bool = False
+
+
+def measure(arguments: Arguments, folder: Path) -> Result:
+    bench, data = prepared(fastfocus.load_config(arguments.config))
+    seeds, saver, auditor = list(range(arguments.seeds)), Saver(), Auditor(bench, data)
+    learner = jax.block_until_ready(
+        OfflineProgram(bench, data, bench.layout(len(seeds))).init(seeds)
+    )
+    paths = [folder / str(step) for step in range(arguments.checkpoints)]
+    saved = [snapshots.Snapshot(Lane(seed), 0, path, seed) for path in paths for seed in seeds]
+
+    def save() -> None:
+        for path in paths:
+            saver.save(path, learner, "learner.")
+        saver.wait()
+
+    def audit(
+        layout: Layout, wave: Sequence[snapshots.Snapshot], warm_up: bool
+    ) -> tuple[float, float]:
+        began = time.perf_counter()
+        models = jax.block_until_ready(layout.put(snapshots.load(wave, bench.template.model)))
+        restoring = time.perf_counter() - began
+        if warm_up:
+            auditor.sums(layout, models, len(wave))
+        return restoring, timed(lambda: auditor.sums(layout, models, len(wave)))
+
+    saving = timed(save)
+    times = [audit(*wave, warm_up=number == 0) for number, wave in enumerate(auditor.waves(saved))]
+    restoring, auditing = map(sum, zip(*times, strict=True))
+    result = {"save_seconds": saving, "restore_seconds": restoring, "audit_seconds": auditing}
+    return result | {
+        "peak_host_gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    }
+
+
+if __name__ == "__main__":
+    given = tyro.cli(Arguments)
+    devices.prepare(Options())
+    with tempfile.TemporaryDirectory() as scratch:
+        show(measure(given, Path(scratch)), given.json)

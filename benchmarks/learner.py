@@ -1,0 +1,114 @@
+"""Lane-steps per second through the trainer's own chunk."""
+
+import dataclasses
+import sys
+from collections.abc import Callable
+from typing import Literal
+
+import jax
+import numpy as np
+from measuring import Result, matrix_ceiling, show, steady_rate
+
+import fastfocus
+from fastfocus.command_line import Settings, command, given_settings, parse
+from fastfocus.config.checking import check
+from fastfocus.config.options import Options
+from fastfocus.config.settings import Config
+from fastfocus.datasets.dataset import empty_rows
+from fastfocus.datasets.loading import read_dataset
+from fastfocus.loop import devices
+from fastfocus.runs.lane import Lane
+from fastfocus.sim.tasks import MazeTask, find_task
+from fastfocus.study.bench import Bench, TrainingData
+from fastfocus.study.finetuning import Group, OnlineProgram
+from fastfocus.study.plan import make_plan, online_lanes
+from fastfocus.study.pretraining import OfflineProgram
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Time pretraining or fine-tuning at steady state. Any setting of `train` can be given."""
+
+    # Online steps include the environment's.
+    phase: Literal["offline", "online"]
+    # A preset or a TOML file.
+    config: str
+    # How long to measure for.
+    seconds: float
+    # Print one line of JSON.
+    json: bool
+    settings: Settings
+
+
+def prepared(config: Config) -> tuple[Bench, TrainingData]:
+    """With a few generated episodes repeated to the dataset's full size."""
+    task = find_task(config.env or config.default_env)
+    policy = "walker" if isinstance(task, MazeTask) else "random"
+    path = fastfocus.generate_dataset(
+        config.env or config.default_env, rows=8008, policy=policy, quiet=True
+    )
+    few, bench = read_dataset(path, task, check=False), Bench(config, task)
+    rows, source = (
+        empty_rows(config.data.rows, few.observation_size, few.actions.shape[1]),
+        np.arange(config.data.rows) % len(few),
+    )
+    np.take(few.rows, source, axis=0, out=rows, mode="clip")
+    return bench, bench.take_data(dataclasses.replace(few, rows=rows, last=few.last[source]))
+
+
+def stepper(config: Config, phase: str) -> tuple[Callable[[int], object], int]:
+    """A function that advances the first wave that the trainer would run, and that wave's size."""
+    bench, data = prepared(config)
+    seeds = config.seed_list
+    lanes = (
+        [Lane(seed) for seed in seeds]
+        if phase == "offline"
+        else online_lanes(config, [(seed, 0) for seed in seeds])
+    )
+    wave = next(iter(make_plan(bench, lanes, config.data.rows, {}).waves.values()))
+    layout, seeds, step = bench.layout(len(wave)), [lane.seed for lane in wave], 0
+    offline = OfflineProgram(bench, data, layout)
+    state = offline.init(seeds)
+    if phase == "online":
+        online = OnlineProgram(bench, data, layout, Group.of(wave[0]))
+        variants = online.variants(wave)
+        state = online.init(state, variants, np.ones((1, config.agent.heads), bool))  # type: ignore[assignment]
+
+    def advance(count: int) -> object:
+        nonlocal state, step
+        if phase == "offline":
+            state, metrics = offline.updates(state, seeds, [step], count)
+        else:
+            state, metrics, _ = online.steps(state, variants, step, count)  # type: ignore[arg-type, assignment]
+        step += count
+        return metrics
+
+    jax.block_until_ready(state)
+    return advance, len(wave)
+
+
+def measure(config: Config, phase: str, seconds: float) -> Result:
+    advance, lanes = stepper(config, phase)
+    rate = steady_rate(advance, seconds)
+    return {
+        "device": devices.describe(),
+        "lanes_at_once": lanes,
+        "matrix_ceiling_flops": matrix_ceiling(),
+        "peak_device_bytes": (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use"),
+        "compile_seconds": rate["compile_seconds"],
+        "lane_steps_per_second": lanes * rate["steps_per_second"],
+    }
+
+
+@command
+def main(argv: list[str]) -> None:
+    arguments = parse(Arguments, argv, None, Arguments("offline", "paper", 4.0, False, Config()))
+    changes = given_settings(arguments.settings, argv) | {"online.warmup": 0}
+    config = check(fastfocus.load_config(arguments.config, **changes))
+    jax.config.update("jax_enable_compilation_cache", False)
+    devices.prepare(Options())
+    show(measure(config, arguments.phase, arguments.seconds), arguments.json)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

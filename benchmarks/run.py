@@ -1,0 +1,168 @@
+"""Every benchmark, as one command. Writes JSON, and the tables of docs/performance.md."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Literal
+
+import tyro
+from features import features, main_job
+from measuring import USEFUL_FLOP, Result, markdown, run_script
+
+Group = Literal[
+    "paper", "lanes", "learners", "mixing", "physics", "checkpoints", "features", "main"
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments:
+    """Time everything on this machine's device. Run nothing else meanwhile."""
+
+    # Only these groups. Empty means all.
+    only: tuple[Group, ...] = ()
+    # A checkout of WSRL to time beside ours; see wsrl_peer.py.
+    wsrl: Path | None = None
+    # The folder for results.json and results.md.
+    out: Path = Path("runs/benchmarks")
+
+
+def learner(config: str, phase: str, seeds: int, *more: object) -> Result:
+    return run_script("learner.py", "--config", config, "--phase", phase, "--seeds", seeds, *more)
+
+
+def paper(
+    wsrl: Path | None, offline: tuple[int, ...] = (1, 4, 16), online: tuple[int, ...] = (1, 4)
+) -> Iterator[Result]:
+    for phase, counts in (("offline", offline), ("online", online)):
+        peer = (
+            wsrl
+            and run_script("wsrl_peer.py", "--checkout", wsrl, "--phase", phase)[
+                "lane_steps_per_second"
+            ]
+        )
+        for seeds in counts:
+            result = learner("paper", phase, seeds)
+            rate, ceiling = result["lane_steps_per_second"], result["matrix_ceiling_flops"]
+            yield {
+                "phase": phase,
+                "seeds": seeds,
+                "lane-steps/s": rate,
+                "ceiling (GFLOP/s)": ceiling / 1e9,
+                "% of ceiling": 100 * rate * USEFUL_FLOP[phase] / ceiling,
+                "WSRL steps/s": peer,
+                "times WSRL": peer and rate / peer,
+                "compile (s)": result["compile_seconds"],
+            } | (
+                {"peak GB": result["peak_device_bytes"] / 1e9}
+                if result["peak_device_bytes"]
+                else {}
+            )
+
+
+def lanes() -> Iterator[Result]:
+    for seeds in (1, 2, 16, 256):
+        rates = {
+            phase: learner("quick", phase, seeds)["lane_steps_per_second"] for phase in USEFUL_FLOP
+        }
+        yield {"lanes": seeds} | {
+            f"{phase} (ms a lane-step)": 1000 / rate for phase, rate in rates.items()
+        }
+
+
+def learners() -> Iterator[Result]:
+    for preset, phase in (
+        ("road", "offline"),
+        ("road", "online"),
+        ("calql", "online"),
+        ("rlpd", "online"),
+        ("wsrl-locomotion", "offline"),
+    ):
+        result = learner(preset, phase, 2, "--mixing", "fixed:0.5")
+        yield {"preset": preset, "phase": phase, "lane-steps/s": result["lane_steps_per_second"]}
+
+
+def mixing() -> Iterator[Result]:
+    for rule in ("none", "fixed:0.3", "road", "uniform", "decreasing", "balanced"):
+        result = learner("road", "online", 2, "--mixing", rule, "--seconds", 8)
+        yield {"rule": rule, "ms a lane-step": 1000 / result["lane_steps_per_second"]}
+
+
+def physics_row(engine: str, ants: int, env: str = "antmaze-medium-play") -> Result:
+    result = run_script("physics.py", "--engine", engine, "--ants", ants, "--env", env)
+    return {
+        "engine": engine,
+        "maze": env.split("-")[1],
+        "ants": result["ants"],
+        "env steps/s": result["env_steps_per_second"],
+        "ms an action": result["milliseconds_per_action"],
+        "compile (s)": max(result["compile_seconds"], 0.0),
+    }
+
+
+def physics() -> Iterator[Result]:
+    yield from (
+        physics_row("mujoco", 256, f"antmaze-{maze}")
+        for maze in ("umaze", "medium-play", "large-play")
+    )
+    cases = (
+        ("mujoco", 16),
+        ("bare-batch", 256),
+        ("mjx", 16),
+        ("mjx", 256),
+        ("stock-mjx", 256),
+        ("gymnasium", 1),
+    )
+    yield from (physics_row(*case) for case in cases)
+
+
+def checkpoint_row(config: str, seeds: int, each: int) -> Result:
+    result = run_script(
+        "checkpoints.py", "--config", config, "--seeds", seeds, "--checkpoints", each
+    )
+    times = {f"{name} (s)": result[f"{name}_seconds"] for name in ("save", "restore", "audit")}
+    return {
+        "preset": config,
+        "checkpoints": seeds * each,
+        **times,
+        "peak GB": result["peak_host_gigabytes"],
+    }
+
+
+def checkpoints() -> Iterator[Result]:
+    yield from (
+        checkpoint_row(*case) for case in (("quick", 16, 2), ("paper", 1, 1), ("paper", 16, 8))
+    )
+
+
+def record(groups: dict[str, Callable[[], Iterator[Result]]], out: Path) -> None:
+    """Saves after every row, so that a run that is cut short still leaves what it measured."""
+    out.mkdir(parents=True, exist_ok=True)
+    results: dict[str, list[Result]] = {}
+    for name, rows in groups.items():
+        for row in rows():
+            results.setdefault(name, []).append(row)
+            print(name, row, flush=True)
+            (out / "results.json").write_text(json.dumps(results, indent=1))
+            (out / "results.md").write_text(
+                "\n".join(f"## {key}\n\n{markdown(table)}" for key, table in results.items())
+            )
+    print(f"Written to {out}")
+
+
+def main(arguments: Arguments) -> None:
+    groups: dict[str, Callable[[], Iterator[Result]]] = {
+        "paper": lambda: paper(arguments.wsrl),
+        "lanes": lanes,
+        "learners": learners,
+        "mixing": mixing,
+        "physics": physics,
+        "checkpoints": checkpoints,
+        "features": features,
+        "main": main_job,
+    }
+    record({name: groups[name] for name in arguments.only or groups}, arguments.out)
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Arguments))
