@@ -58,7 +58,9 @@ class Dataset:
     ) -> np.ndarray:
         """Each row's discounted return to go, of scale * reward + bias."""
         transform = Rewards(scale, bias, discount, isinstance(self.task, MazeTask))
-        return transform.returns(transform(self.rewards.astype(float)), self.masks * 1.0, self.last)
+        return transform.returns(
+            transform(self.rewards.astype(float)), self.masks.astype(float), self.last
+        )
 
     def episode_returns(self) -> np.ndarray:
         """The sum of stored rewards in each episode."""

@@ -14,7 +14,7 @@ from fastfocus.runs.tables import METRICS, Row
 
 # (table, rows)
 Tracker = Callable[[str, Sequence[Row]], None]
-_LOGGED = {
+LOGGED = {
     "evaluations": ("success", "return", "score"),
     "training": METRICS,
     "mixing": ("ratio", "share", "reward"),
@@ -22,9 +22,7 @@ _LOGGED = {
 
 
 def _scalars(table: str, row: Row) -> dict[str, float]:
-    return {
-        f"{table}/{key}": row[key] for key in _LOGGED.get(table, ()) if row.get(key) is not None
-    }
+    return {f"{table}/{key}": row[key] for key in LOGGED[table] if row.get(key) is not None}
 
 
 @contextlib.contextmanager

@@ -71,7 +71,8 @@ def _learner(state: dict[str, Any]) -> Learner:
 def read(file: Path) -> Checkpoint:
     try:
         state = flax.serialization.msgpack_restore(file.read_bytes())["state"]
-        learner = _learner(state)
+        # Lists stay lists in one of Flax's two formats; this gives them the other's keys.
+        learner = _learner(flax.serialization.to_state_dict(state))
         actor, critic = (learner.model.params[part] for part in ("actor", "critic"))
         heads = len(critic["trunk"]["Dense_0"]["bias"])
         shape = {

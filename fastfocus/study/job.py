@@ -11,7 +11,7 @@ from fastfocus.reporting.display import Display
 from fastfocus.runs.checkpoints import Saver
 from fastfocus.runs.folder import Run
 from fastfocus.runs.tables import Row
-from fastfocus.runs.trackers import Tracker
+from fastfocus.runs.trackers import LOGGED, Tracker
 from fastfocus.study.auditor import Auditor
 from fastfocus.study.bench import Bench, TrainingData
 from fastfocus.study.scoring import Scorer
@@ -44,5 +44,5 @@ class Job:
     def log(self, table: str, rows: Sequence[Row]) -> None:
         if is_leader():
             self.run.table(table).append(rows)
-            for track in self.trackers:
+            for track in self.trackers if table in LOGGED else ():
                 track(table, rows)

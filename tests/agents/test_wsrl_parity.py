@@ -69,7 +69,7 @@ def test_critic_loss_and_gradient(exactly):
     )
     assert_gradients(gradients["critic"], theirs["grad"])
     slope = jax.nn.sigmoid(MODEL.params["multiplier"])
-    assert gradients["multiplier"] == pytest.approx(-slope * (theirs["gap"] - 0.8), abs=1e-4)
+    np.testing.assert_allclose(gradients["multiplier"], -slope * (theirs["gap"] - 0.8), atol=1e-4)
 
 
 def test_actor_and_temperature(exactly):

@@ -66,5 +66,5 @@ def test_the_network_recovers_a_known_density_ratio():
         return estimator, estimator(points)
 
     points = jnp.array([[-1.0], [0], [1], [1.5]])
-    _, ratios = jax.lax.scan(update, Estimator.init(KEY, 1), jax.random.split(KEY, 600))
-    np.testing.assert_allclose(ratios[-200:].mean(0), np.exp(points[:, 0] / 2 - 1 / 8), rtol=0.08)
+    _, ratios = jax.lax.scan(update, Estimator.init(KEY, 1), jax.random.split(KEY, 2500))
+    np.testing.assert_allclose(ratios[-1000:].mean(0), np.exp(points[:, 0] / 2 - 1 / 8), rtol=0.08)

@@ -13,6 +13,7 @@ from fastfocus.runs import checkpoints
 from fastfocus.runs.lane import Lane
 from fastfocus.study.bench import Bench
 from fastfocus.study.finetuning import Group, build, state_template
+from fastfocus.study.pretraining import OfflineProgram
 from fastfocus.transitions import Batch, Rewards
 from tests.support import SAMPLE, TINY, assert_same_bits, assert_same_to_rounding, learners, tiny
 
@@ -128,41 +129,40 @@ def test_lanes_that_do_not_fit_run_in_waves_that_compile_once(
         assert_same_bits(learner, learners(run, "online")[lane])
 
 
-def test_failed_lanes_are_flagged_and_counted_and_harm_no_other(tmp_path, capsys):
-    sweep = "agent.critic_rate=1e-3,{}"
-    healthy = tiny(tmp_path / "a", seeds=1, sweep=[sweep.format("2e-3,3e-3")])
-    broken = tiny(tmp_path / "b", seeds=1, sweep=[sweep.format("20,2e9")], quiet=False)
-    rows = broken.table("training").read()
-    health = {
-        value: {row["health"] for row in rows if row["sweep"].endswith(f"={value}")}
-        for value in (0.001, 20.0, 2e9)
-    }
-    assert (
-        health[0.001] == {"ok"} and "diverged" in health[20.0] and health[2e9] & {"nan", "diverged"}
+def test_a_swept_lane_equals_the_plain_run_of_its_value(unbroken, tmp_path):
+    swept = learners(tiny(tmp_path, seeds=1, sweep=["agent.critic_rate=1e-3,5e-3"]), "online")
+    same, other = (
+        swept[Lane(0, 40, "all", "road", f"agent.critic_rate={x}")] for x in (0.001, 0.005)
     )
-    assert capsys.readouterr().out.count("1 of 1") == 2
-    lane = Lane(0, 40, "all", "road", "agent.critic_rate=0.001")
-    assert_same_bits(learners(broken, "online")[lane], learners(healthy, "online")[lane])
+    assert_same_bits(same, learners(unbroken, "online")[Lane(0, 40, "all", "road")])
+    assert not all(map(np.array_equal, same, other))
 
 
-def test_a_nan_lane_runs_to_the_end_beside_the_others(unbroken, tmp_path, monkeypatch):
-    from fastfocus.study.pretraining import OfflineProgram
+@pytest.mark.parametrize(
+    ("bias", "health"), [(np.nan, "nan"), (-1100, "diverged"), (600, "diverged"), (-900, "ok")]
+)
+def test_a_failed_lane_is_flagged_and_counted_and_harms_no_other(
+    unbroken, tmp_path, monkeypatch, bias, health
+):
+    """Q can be from -500 to 5."""
 
     def spoiled(self, seeds):
         learner = init(self, seeds)
-        return jax.tree.map(lambda x: x.at[1].set(np.nan) if x.dtype == np.float32 else x, learner)
+        output = learner.model.params["critic"]["output"]
+        output["bias"] = jax.device_put(np.float32([[0], [bias]]), output["bias"].sharding)
+        return learner
 
     init = OfflineProgram.init
     monkeypatch.setattr(OfflineProgram, "init", spoiled)
     run = tiny(tmp_path / "run")
     assert {(row["seed"], row["health"]) for row in run.table("training").read()} == {
         (0, "ok"),
-        (1, "nan"),
+        (1, health),
     }
     lane = Lane(0, 40, "all", "road")
     assert_same_bits(learners(run, "online")[lane], learners(unbroken, "online")[lane])
     row = fastfocus.write_report(run.path).tables["summary"].rows[0]
-    assert row["failed"] == "1 of 2" and np.isfinite(row["fine-tuned"]).all()
+    assert row["failed"] == f"{int(health != 'ok')} of 2" and np.isfinite(row["fine-tuned"]).all()
 
 
 def test_the_whole_loop_on_mjx_never_calls_the_host(tmp_path):
