@@ -2,7 +2,9 @@
 
 import dataclasses
 import sys
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Literal
 
 import jax
@@ -35,6 +37,8 @@ class Arguments:
     config: str
     # How long to measure for.
     seconds: float
+    # Instead of timing, profile a chunk of this many steps and count its copies and callbacks.
+    profile: int | None
     # Print one line of JSON.
     json: bool
     settings: Settings
@@ -100,14 +104,32 @@ def measure(config: Config, phase: str, seconds: float) -> Result:
     }
 
 
+def count_transfers(config: Config, phase: str, steps: int) -> Result:
+    advance, _ = stepper(config, phase)
+    jax.block_until_ready(advance(1))
+    with tempfile.TemporaryDirectory() as folder:
+        with jax.profiler.trace(folder):
+            jax.block_until_ready(advance(steps))
+        (file,) = Path(folder).rglob("*.xplane.pb")
+        planes = jax.profiler.ProfileData.from_file(str(file)).planes
+        names = [event.name for plane in planes for line in plane.lines for event in line.events]
+    kinds = ("MemcpyD2H", "MemcpyH2D", "callback")
+    return {kind: sum(kind in name for name in names) for kind in kinds}
+
+
 @command
 def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, None, Arguments("offline", "paper", 4.0, False, Config()))
+    arguments = parse(
+        Arguments, argv, None, Arguments("offline", "paper", 4.0, None, False, Config())
+    )
     changes = given_settings(arguments.settings, argv) | {"online.warmup": 0}
     config = check(fastfocus.load_config(arguments.config, **changes))
     jax.config.update("jax_enable_compilation_cache", False)
     devices.prepare(Options())
-    show(measure(config, arguments.phase, arguments.seconds), arguments.json)
+    if arguments.profile:
+        show(count_transfers(config, arguments.phase, arguments.profile), arguments.json)
+    else:
+        show(measure(config, arguments.phase, arguments.seconds), arguments.json)
 
 
 if __name__ == "__main__":

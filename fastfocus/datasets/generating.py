@@ -14,7 +14,7 @@ import mujoco
 from fastfocus.config import settings
 from fastfocus.datasets import walker
 from fastfocus.datasets.collecting import Collector, Columns, gym_blocks, maze_blocks
-from fastfocus.files import ENVS, cache_folder, file_hash, replacing, short_hash
+from fastfocus.files import ENVS, cache_folder, file_hash, replacing, short_hash, writable_folder
 from fastfocus.sim.antmaze import AntMaze, resolve_physics
 from fastfocus.sim.interface import Env
 from fastfocus.sim.tasks import GymTask, MazeTask, Task, build_env, describe
@@ -109,10 +109,13 @@ def write(recipe: Recipe, path: Path, report: Callable[[int], None]) -> None:
 
 def cached(recipe: Recipe, report: Callable[[int], None]) -> Path:
     path = recipe.cache_path()
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # The jobs of an array wait for the first to write it.
-        with filelock.FileLock(path.with_suffix(".lock")):
-            if not path.exists():
-                write(recipe, path, report)
+    while not path.exists():
+        # The jobs of an array wait for the first to write it, and can be stopped meanwhile.
+        lock = filelock.FileLock(writable_folder(path.parent) / f"{path.stem}.lock", timeout=1)
+        try:
+            with lock:
+                if not path.exists():
+                    write(recipe, path, report)
+        except filelock.Timeout:
+            report(0)
     return path

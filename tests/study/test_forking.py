@@ -115,7 +115,8 @@ def test_every_rule_realises_its_share_with_every_learner(tmp_path, kind):
         shares["decreasing"], 0.5 - 0.4 * (np.arange(20) * 4 + 1.5) / 80, atol=0.026
     )
     # Each online row enters with the weight of 7 offline rows, among 6,990.
-    assert (shares["balanced"] > 0.9).all() and shares["balanced"].mean() < 1
+    expected = 6990 / (6990 + 6.99 * np.arange(9, 89))
+    assert shares["balanced"].mean() == pytest.approx(expected.mean(), abs=0.02)
 
 
 def test_wsrl_checkpoints_fork_on_many_seeds(tmp_path):

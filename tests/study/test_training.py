@@ -130,7 +130,12 @@ def test_lanes_that_do_not_fit_run_in_waves_that_compile_once(
 
 
 def test_a_swept_lane_equals_the_plain_run_of_its_value(unbroken, tmp_path):
-    swept = learners(tiny(tmp_path, seeds=1, sweep=["agent.critic_rate=1e-3,5e-3"]), "online")
+    swept = learners(
+        fastfocus.finetune_run(
+            unbroken.path, out=tmp_path, seeds=1, sweep=["agent.critic_rate=1e-3,5e-3"]
+        ),
+        "online",
+    )
     same, other = (
         swept[Lane(0, 40, "all", "road", f"agent.critic_rate={x}")] for x in (0.001, 0.005)
     )
