@@ -1,11 +1,13 @@
 """Each command and the Python function behind it, timed from a cold start."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from measuring import Result
@@ -103,8 +105,11 @@ def features() -> Iterator[Result]:
                 }
 
 
-def main_job() -> Iterator[Result]:
-    """Cold; then a second start, with data and programs cached, up to its first update."""
+def main_job(out: Path) -> Iterator[Result]:
+    """Cold; then a second start, with data and programs cached, up to its first update.
+
+    The run is left in `out`.
+    """
     first_update = {
         "seeds": 16,
         "offline.steps": 1,
@@ -113,8 +118,8 @@ def main_job() -> Iterator[Result]:
         "focus.samples": 512,
     }
     cases = [
-        ("`train --seeds 16`, cold", as_command("train", [], {"seeds": 16}), 0),
-        ("the same again, finished", as_command("train", [], {"seeds": 16}), 0),
+        ("`train --seeds 16`, cold", as_command("train", [], {"seeds": 16, "out": "main"}), 0),
+        ("the same again, finished", as_command("train", [], {"seeds": 16, "out": "main"}), 0),
         (
             "a second start: one update, evaluated and audited",
             as_command("train", [], first_update),
@@ -127,3 +132,4 @@ def main_job() -> Iterator[Result]:
         for name, line, status in cases:
             seconds, peak = wall(line, folder, status)
             yield {"job": name, "seconds": seconds, "peak GB": peak}
+        shutil.copytree(Path(folder, "main"), out / "main", dirs_exist_ok=True)

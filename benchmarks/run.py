@@ -159,7 +159,7 @@ def main(arguments: Arguments) -> None:
         "physics": physics,
         "checkpoints": checkpoints,
         "features": features,
-        "main": main_job,
+        "main": lambda: main_job(arguments.out),
     }
     record({name: groups[name] for name in arguments.only or groups}, arguments.out)
 

@@ -126,6 +126,8 @@ class Online:
     utd: int = 4
     # Rows per step, over all the slices.
     batch_size: int = 1024
+    # Factor on the actor's rate while fine-tuning.
+    actor_rate_factor: float = 1.0
     # Rows the actor learns from: the whole batch, or its last slice.
     actor_rows: Literal["all", "last"] = "all"
     # Tick each optimiser with a zero gradient when another learns, as WSRL does.

@@ -33,15 +33,15 @@ def heterogeneity(results: Results) -> Figure:
         step_axis(axes, "Checkpoint (offline updates)")
     band(left, steps, [mean_of_finite(each).within(0, np.inf) for each in cvs], COLOURS[1])
     band(right, steps, [results.estimate(each) for each in scores], COLOURS[0])
-    for level, name in ((NO_SIGNAL, "no signal below"), (STRONG, "strong above")):
+    for level, name in ((NO_SIGNAL, " no signal\n below"), (STRONG, " strong\n above")):
         left.axhline(level, color="grey", linestyle=":", linewidth=0.8)
         left.text(
-            0.99,
+            1,
             level,
             name,
             transform=left.get_yaxis_transform(),
-            ha="right",
-            va="bottom",
+            ha="left",
+            va="center",
             color="grey",
             size=7,
         )
@@ -62,7 +62,8 @@ def heat_maps(results: Results) -> Figure:
     grids = np.array([[each.footprint if each else missing for each in own] for own in audits])
     grids = np.ma.masked_invalid(grids)
     width = float(np.clip(0.5 + 0.2 * len(steps), 1.0, 7))
-    figure, axes = panels(len(seeds), max(int(8.4 // width), 1), (width, 1.9), sharey=True)
+    rows = -(-len(seeds) // max(int(9 // width), 1))
+    figure, axes = panels(len(seeds), -(-len(seeds) // rows), (width, 1.9), sharey=True)
     ticks = range(0, len(steps), -(-len(steps) // 10))
     for panel, seed, grid, own in zip(axes, seeds, grids, audits, strict=True):
         image = panel.imshow(

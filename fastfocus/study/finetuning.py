@@ -58,7 +58,9 @@ def variant_of(lane: Lane, config: Config, mixer: Mixer) -> Variant:
         "pool_size": np.int32(pool.size or config.pool_size),
         "pool_until": np.int32(pool.until or MAX_COUNT),
     }
-    return Variant(knobs=Knobs.of(at_point(config, lane.sweep)), **values)
+    knobs = Knobs.of(at_point(config, lane.sweep))
+    actor_rate = knobs.actor_rate * config.online.actor_rate_factor
+    return Variant(knobs=knobs.replace(actor_rate=actor_rate), **values)
 
 
 def state_template(bench: Bench, tuning: FineTuning, lane: Lane) -> OnlineState:
