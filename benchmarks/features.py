@@ -52,10 +52,8 @@ def as_python(name: str, positional: list[str], options: dict[str, Any]) -> list
 
 def wall(line: list[str], folder: str, status: int = 0) -> tuple[float, float]:
     """Seconds and peak gigabytes. The cache of data and programs is the folder's own."""
-    began, env = (
-        time.perf_counter(),
-        os.environ | {"FASTFOCUS_CACHE": os.path.join(folder, "cache")},
-    )
+    env = os.environ | {"FASTFOCUS_CACHE": os.path.join(folder, "cache")}
+    began = time.perf_counter()
     with open(os.path.join(folder, "output.txt"), "w+") as output:
         process = subprocess.Popen(line, cwd=folder, env=env, stdout=output, stderr=output)
         _, ended, usage = os.wait4(process.pid, 0)

@@ -52,10 +52,8 @@ def prepared(config: Config) -> tuple[Bench, TrainingData]:
         config.env or config.default_env, rows=8008, policy=policy, quiet=True
     )
     few, bench = read_dataset(path, task, check=False), Bench(config, task)
-    rows, source = (
-        empty_rows(config.data.rows, few.observation_size, few.actions.shape[1]),
-        np.arange(config.data.rows) % len(few),
-    )
+    rows = empty_rows(config.data.rows, few.observation_size, few.actions.shape[1])
+    source = np.arange(config.data.rows) % len(few)
     np.take(few.rows, source, axis=0, out=rows, mode="clip")
     return bench, bench.take_data(dataclasses.replace(few, rows=rows, last=few.last[source]))
 

@@ -106,11 +106,9 @@ def command(main: Callable[[list[str]], object]) -> Callable[..., int]:
         except KeyboardInterrupt:
             message, status = "Interrupted. Whatever was saved is intact.", 130
         except OSError as error:
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            message, status = (
-                f"Error: {error}." + " Free some space and run the same command again." * full,
-                1,
-            )
+            message, status = f"Error: {error}.", 1
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                message += " Free some space and run the same command again."
         else:
             return 0
         print(message, file=sys.stderr)

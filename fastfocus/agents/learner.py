@@ -65,6 +65,9 @@ class Model(flax.struct.PyTreeNode):
         heads = networks.stacked(self.params["critic"])
         return networks.q(heads, self.scaling(observations), actions)
 
+    def with_target_as_critic(self) -> "Model":
+        return self.replace(params=self.params | {"critic": self.target})
+
     def scaled(self, batch: Batch) -> Batch:
         return batch.replace(
             observations=self.scaling(batch.observations),

@@ -119,6 +119,11 @@ class Audit:
         return variation(self.footprint)
 
     @property
+    def top_head(self) -> int | None:
+        """The head with the largest footprint, of one checkpoint. None if it holds NaN."""
+        return int(self.footprint.argmax()) if np.isfinite(self.cv) else None
+
+    @property
     def correlation(self) -> np.ndarray:
         """Pearson's, of footprint with exposure across heads."""
         a, b = (x - x.mean(-1, keepdims=True) for x in (self.footprint, self.exposure))

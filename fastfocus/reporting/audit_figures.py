@@ -5,7 +5,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fastfocus.focus.footprints import NO_SIGNAL, STRONG
-from fastfocus.reporting.audit_tables import top_head
 from fastfocus.reporting.results import Results, mean_of_finite
 from fastfocus.reporting.sheet import Sheet
 from fastfocus.reporting.style import (
@@ -69,7 +68,7 @@ def heat_maps(results: Results) -> Figure:
         image = panel.imshow(
             grid.T, aspect="auto", origin="lower", vmin=grids.min(), vmax=grids.max()
         )
-        tops = [top_head(each) if each else None for each in own]
+        tops = [each.top_head if each else None for each in own]
         panel.plot(
             np.array(tops, float),
             "o",

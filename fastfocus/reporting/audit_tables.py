@@ -1,7 +1,6 @@
 """Tables of the audit: FOCUS's Table 1, and how long a ranking lasts."""
 
 import collections
-import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -21,10 +20,6 @@ _STYLES = {
 }
 
 
-def top_head(audit: Audit) -> int | None:
-    return int(audit.footprint.argmax()) if np.isfinite(audit.cv) else None
-
-
 def checkpoint_row(seed: int, step: int, audit: Audit, metric: str, result: float | None) -> Row:
     return {
         "seed": seed,
@@ -35,7 +30,7 @@ def checkpoint_row(seed: int, step: int, audit: Audit, metric: str, result: floa
         "regime": regime(float(audit.cv)),
         "correlation": float(audit.correlation),
         "max footprint": float(audit.footprint.max()),
-        "max head": top_head(audit),
+        "max head": audit.top_head,
     }
 
 
@@ -76,21 +71,18 @@ def turnover(audits: Mapping[tuple[int, int], Audit]) -> Sheet | None:
     """How often the head with the largest footprint changes from one checkpoint to the next."""
     by_seed = collections.defaultdict(list)
     for (seed, _), audit in sorted(audits.items()):
-        if top_head(audit) is not None:
+        if audit.top_head is not None:
             by_seed[seed].append(audit)
     series = [own for own in by_seed.values() if len(own) > 1]
     if not series:
         return None
     heads = len(series[0][0].footprint)
-    changes = [
-        np.mean([a != b for a, b in itertools.pairwise(map(top_head, own))]) for own in series
-    ]
+    tops = [np.array([each.top_head for each in own]) for own in series]
+    changes = [np.mean(np.diff(own) != 0) for own in tops]
     row = {
         "top head changes": statistics.mean(changes).within(0, 1),
         "by chance": 1 - 1 / heads,
-        "heads ever on top": statistics.mean(
-            [len(set(map(top_head, own))) for own in series]
-        ).within(1, heads),
+        "heads ever on top": statistics.mean([len(set(own)) for own in tops]).within(1, heads),
         f"checkpoints with CV > {STRONG}": statistics.mean(
             [np.mean([each.cv > STRONG for each in own]) for own in series]
         ).within(0, 1),

@@ -3,23 +3,18 @@
 import collections
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 
-import jax
 import numpy as np
 
-from fastfocus.agents.learner import Learner, Model
 from fastfocus.config.checking import MAX_COUNT, check, fork_steps
 from fastfocus.config.loading import override
 from fastfocus.config.options import Options
 from fastfocus.config.settings import Focus
-from fastfocus.config.variants import Pool
 from fastfocus.files import short_hash
 from fastfocus.focus.footprints import Audit, intervals
-from fastfocus.focus.pools import pool_mask
 from fastfocus.loop import devices
-from fastfocus.loop.lanes import Layout
 from fastfocus.randomness import Stream
 from fastfocus.reporting import audit_tables
 from fastfocus.reporting.display import Display
@@ -31,15 +26,11 @@ from fastfocus.runs.folder import Paths, side_folder
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.snapshots import Snapshot, Source
 from fastfocus.runs.tables import Row, as_arrays, write_csv
-from fastfocus.study.auditor import Auditor, audit_rows
-from fastfocus.study.bench import Bench, size_of
-from fastfocus.study.plan import working_bytes
-from fastfocus.study.pretraining import OfflineProgram
+from fastfocus.study import persistence as lasting
+from fastfocus.study.auditor import FIGURES, Auditor, audit_rows
+from fastfocus.study.bench import Bench
 from fastfocus.study.scoring import Scorer
 from fastfocus.study.sources import config_of, data_for
-
-HORIZONS = (1, 10, 100, 1000)
-_UPDATES_PER_CALL = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,155 +44,102 @@ class AuditResult:
     persistence: dict[str, np.ndarray]
 
 
-def _as_critic(model: Model) -> Model:
-    """The model with its target critic in the critic's place."""
-    return model.replace(params=model.params | {"critic": model.target})
+@dataclasses.dataclass(frozen=True)
+class _Finding:
+    """One checkpoint's audit, with its intervals and that of its target critic."""
 
+    snapshot: Snapshot
+    audit: Audit
+    target: Audit
+    footprint_ends: np.ndarray
+    cv_ends: np.ndarray
 
-class _Group:
-    """Checkpoints that share networks and data, and so compiled programs."""
+    def head_rows(self) -> list[Row]:
+        rows = audit_rows(self.snapshot, self.audit)
+        for head, row in enumerate(rows):
+            row["footprint_low"], row["footprint_high"] = self.footprint_ends[:, head]
+            row["cv"], row["cv_low"], row["cv_high"] = self.audit.cv, *self.cv_ends
+            row |= {f"target_{name}": getattr(self.target, name)[head] for name in FIGURES}
+        return rows
 
-    def __init__(self, sources: Sequence[Source], given: Row, samples: int | str) -> None:
-        rows = MAX_COUNT if samples == "all" else samples
-        config = check(
-            override(
-                config_of(sources[0]),
-                {"focus.samples": rows, "physics": "auto", "pools": "all", "mixing": "none"},
-            )
-        )
-        dataset, _ = data_for(sources[0], given)
-        self.bench = Bench(config, dataset.task)
-        self.data = self.bench.take_data(dataset)
-        self.auditor = Auditor(self.bench, self.data)
-        self.names = {each: source.path.name for source in sources for each in source.snapshots}
-        self.evaluations: dict[Snapshot, Row] = {}
-        for source in sources:
-            table = source.run.table("evaluations").read() if source.run else []
-            logged = {(Lane.of(row), row["step"]): row for row in table}
-            self.evaluations |= {
-                each: logged[key]
-                for each in source.snapshots
-                if (key := (each.lane, each.step)) in logged
-            }
-
-    def evaluate_the_rest(self) -> None:
-        """WSRL's checkpoints come with no evaluation."""
-        lacking = [each for each in self.names if each not in self.evaluations]
-        played = Scorer(self.bench).play_saved(
-            lacking, Stream.OFFLINE_EVALUATION, self.bench.config.evaluation.episodes
-        )
-        self.evaluations |= zip(lacking, (row for rows, _ in played for row in rows), strict=True)
-
-    def audits(self) -> Iterator[tuple[list[Row], Row]]:
-        """For each checkpoint, its rows of audit.csv and its row of Table 1."""
-        metric = metric_of(list(self.evaluations.values()))
-        for layout, wave in self.auditor.waves(list(self.names)):
-            models = layout.put(snapshots.load(wave, self.bench.template.model))
-            sums = self.auditor.sums(layout, models, len(wave))
-            targets = self.auditor.audit(layout, _as_critic(models), len(wave))
-            del models
-            for snapshot, own, target in zip(wave, sums, targets, strict=True):
-                audit, name = Audit.of(own, self.auditor.rows), {"run": self.names[snapshot]}
-                footprints, cv = intervals(own, self.auditor.rows)
-                heads = [
-                    row
-                    | {
-                        "footprint_low": low,
-                        "footprint_high": high,
-                        "cv": audit.cv,
-                        "cv_low": cv[0],
-                        "cv_high": cv[1],
-                    }
-                    | {
-                        f"target_{key}": of_target[key]
-                        for key in ("gap", "inconsistency", "footprint", "exposure", "score")
-                    }
-                    | name
-                    for row, of_target, (low, high) in zip(
-                        audit_rows(snapshot, audit),
-                        audit_rows(snapshot, target),
-                        footprints.T,
-                        strict=True,
-                    )
-                ]
-                result = self.evaluations[snapshot][metric]
-                row = name | audit_tables.checkpoint_row(
-                    snapshot.lane.seed, snapshot.step, audit, metric, result
-                )
-                extra = {
-                    "CV": Estimate(float(audit.cv), *cv),
-                    "target CV": float(target.cv),
-                    "target max head": audit_tables.top_head(target),
-                }
-                yield heads, row | extra
-
-    def _rankings(
-        self, layout: Layout, learner: Learner, count: int
-    ) -> dict[str, list[tuple[object, ...]]]:
-        """By critic and lane: the top head and both pools. A failed lane's NaN equals nothing."""
-
-        def ranking(audit: Audit) -> tuple[object, ...]:
-            if (top := audit_tables.top_head(audit)) is None:
-                return (np.nan,) * 3
-            return top, *(
-                pool_mask(Pool(rule), audit, self.bench.config, (0,)).tolist()
-                for rule in ("low", "high")
-            )
-
-        models = {"online": learner.model, "target": _as_critic(learner.model)}
-        return {
-            name: list(map(ranking, self.auditor.audit(layout, model, count)))
-            for name, model in models.items()
+    def table_row(self, metric: str, result: float | None) -> Row:
+        seed, step = self.snapshot.lane.seed, self.snapshot.step
+        return audit_tables.checkpoint_row(seed, step, self.audit, metric, result) | {
+            "CV": Estimate(float(self.audit.cv), *self.cv_ends),
+            "target CV": float(self.target.cv),
+            "target max head": self.target.top_head,
         }
 
-    def persistence(self, show: Callable[[int], None]) -> Iterator[Row]:
-        """Continues pretraining, on the draws that the run itself would have had."""
-        lane_bytes = 3 * size_of(self.bench.template) + working_bytes(self.bench, Lane(0))
-        total = 0
-        for layout, wave in self.auditor.waves(list(self.names), lane_bytes):
-            learner, done = layout.put(snapshots.load(wave, self.bench.template)), 0
-            before, seeds = (
-                self._rankings(layout, learner, len(wave)),
-                [each.lane.seed for each in wave],
-            )
-            program = OfflineProgram(self.bench, self.data, layout)
-            for horizon in HORIZONS:
-                while count := min(horizon - done, _UPDATES_PER_CALL):
-                    learner, metrics = program.updates(
-                        learner, seeds, [each.step + done for each in wave], count
-                    )
-                    jax.block_until_ready(metrics)
-                    done += count
-                    show(total := total + count * len(wave))
-                for critic, now in self._rankings(layout, learner, len(wave)).items():
-                    for each, old, new in zip(wave, before[critic], now, strict=True):
-                        names = ("same_top_head", "same_low_pool", "same_high_pool")
-                        same = {
-                            name: int(a == b) for name, a, b in zip(names, old, new, strict=True)
-                        }
-                        yield {
-                            "run": self.names[each],
-                            "seed": each.lane.seed,
-                            "step": each.step,
-                            "critic": critic,
-                            "updates": horizon,
-                            **same,
-                        }
+
+def _findings(auditor: Auditor, saved: Sequence[Snapshot]) -> Iterator[_Finding]:
+    for layout, wave in auditor.waves(saved):
+        models = layout.put(snapshots.load(wave, auditor.bench.template.model))
+        sums = auditor.sums(layout, models, len(wave))
+        targets = auditor.audit(layout, models.with_target_as_critic(), len(wave))
+        del models
+        for each, own, target in zip(wave, sums, targets, strict=True):
+            yield _Finding(each, Audit.of(own, auditor.rows), target, *intervals(own, auditor.rows))
+
+
+def _evaluations(bench: Bench, sources: Sequence[Source]) -> dict[Snapshot, Row]:
+    """Those that the runs logged. WSRL's checkpoints come with none, and are evaluated here."""
+    found, lacking = {}, []
+    for source in sources:
+        table = source.run.table("evaluations").read() if source.run else []
+        logged = {(Lane.of(row), row["step"]): row for row in table}
+        for each in source.snapshots:
+            if row := logged.get((each.lane, each.step)):
+                found[each] = row
+            else:
+                lacking.append(each)
+    episodes = bench.config.evaluation.episodes
+    played = Scorer(bench).play_saved(lacking, Stream.OFFLINE_EVALUATION, episodes)
+    return found | dict(zip(lacking, (row for rows, _ in played for row in rows), strict=True))
+
+
+def _auditor(source: Source, given: Row, samples: int | str) -> Auditor:
+    changes = {"focus.samples": MAX_COUNT if samples == "all" else samples, "physics": "auto"}
+    # The run's own pools and rules may be a user's, which this process does not know.
+    config = check(override(config_of(source), changes | {"pools": "all", "mixing": "none"}))
+    dataset, _ = data_for(source, given)
+    bench = Bench(config, dataset.task)
+    return Auditor(bench, bench.take_data(dataset))
 
 
 def _grouped(sources: Sequence[Source], steps: Sequence[int | str]) -> list[list[Source]]:
+    """The checkpoints at `steps`, in groups that share networks and data."""
     groups = collections.defaultdict(list)
     for source in sources:
         config = override(config_of(source), {"checkpoints": steps or "all"})
         wanted = fork_steps(config, sorted({each.step for each in source.snapshots}))
         chosen = tuple(each for each in source.snapshots if each.step in wanted)
-        key = (
-            (pretraining_key(source.run.manifest), source.run.manifest.task, config.pool_size)
-            if source.run
-            else str(source.shape)
-        )
+        key: Hashable = str(source.shape)
+        if source.run:
+            key = pretraining_key(source.run.manifest), source.run.manifest.task, config.pool_size
         groups[key].append(dataclasses.replace(source, snapshots=chosen))
     return list(groups.values())
+
+
+def _run_columns(sources: Sequence[Source]) -> dict[Snapshot, Row]:
+    """A run goes by its folder's name, or by its whole path if two share one."""
+    counts = collections.Counter(source.path.name for source in sources)
+    return {
+        each: {"run": source.path.name if counts[source.path.name] == 1 else str(source.path)}
+        for source in sources
+        for each in source.snapshots
+    }
+
+
+def _print(display: Display, table: list[Row], metric: str, samples: int) -> None:
+    table = sorted(table, key=lambda row: (row["run"], row["seed"], row["step"]))
+    if len({row["run"] for row in table}) == 1:
+        table = [{key: value for key, value in row.items() if key != "run"} for row in table]
+    note = f"CV has a 95% bootstrap interval over the {samples:,} calibration rows."
+    display.console.print(audit_tables.each_checkpoint(table, note))
+    # A seed that is in two of the runs counts once.
+    once = {(row["seed"], row["step"]): row | {"CV": row["CV"].value} for row in table}
+    if len({seed for seed, _ in once}) > 1:
+        display.console.print(audit_tables.over_seeds(list(once.values()), metric))
 
 
 def audit_checkpoints(
@@ -217,56 +155,37 @@ def audit_checkpoints(
 ) -> AuditResult:
     """Audits every pretraining checkpoint at or under `paths`, ours or WSRL's."""
     devices.prepare(Options())
-    display, sources = Display(quiet), snapshots.find(paths)
-    groups = _grouped(sources, checkpoints)
-    asked = [
-        [each.path for group in groups for source in group for each in source.snapshots],
-        dataset,
-        env,
-        samples,
-    ]
+    display = Display(quiet)
+    groups = _grouped(snapshots.find(paths), checkpoints)
+    run_of = _run_columns([source for group in groups for source in group])
+    asked = [[each.path for each in run_of], dataset, env, samples]
     folder = side_folder(out or Path("runs", f"audit-{short_hash(asked)}"))
     heads: list[Row] = []
-    lasting: list[Row] = []
-    for members in groups:
-        group, table, own_lasting = (
-            _Group(members, {"dataset": dataset, "env": env}, samples),
-            [],
-            [],
-        )
-        with display.progress("Auditing", len(group.names), "checkpoints") as show:
+    continued: list[Row] = []
+    for group in groups:
+        auditor = _auditor(group[0], {"dataset": dataset, "env": env}, samples)
+        saved = [each for source in group for each in source.snapshots]
+        table = []
+        with display.progress("Auditing", len(saved), "checkpoints") as show:
             show(0)
-            group.evaluate_the_rest()
-            for rows, row in group.audits():
-                heads += rows
-                table.append(row)
+            evaluations = _evaluations(auditor.bench, group)
+            metric = metric_of(list(evaluations.values()))
+            for finding in _findings(auditor, saved):
+                run, result = run_of[finding.snapshot], evaluations[finding.snapshot][metric]
+                heads += [row | run for row in finding.head_rows()]
+                table.append(run | finding.table_row(metric, result))
                 show(len(table))
         write_csv(folder / "audit.csv", list(heads[0]), heads)
+        _print(display, table, metric, int((auditor.rows >= 0).sum()))
         if persistence:
-            with display.progress("Continuing", len(table) * HORIZONS[-1], "updates") as show:
+            updates = len(saved) * lasting.HORIZONS[-1]
+            with display.progress("Continuing", updates, "updates") as show:
                 show(0)
-                own_lasting = list(group.persistence(show))
-            lasting += own_lasting
-            write_csv(folder / "persistence.csv", list(lasting[0]), lasting)
-        _print(display, table, own_lasting, int((group.auditor.rows >= 0).sum()))
+                rows = [run_of[each] | row for each, row in lasting.measure(auditor, saved, show)]
+            continued += rows
+            write_csv(folder / "persistence.csv", list(rows[0]), continued)
+            display.console.print(audit_tables.persistence(rows))
     if not persistence:
         display.say("A ranking can change within a few updates; --persistence measures how fast.")
     display.say(f"Written to {folder}")
-    return AuditResult(folder, as_arrays(heads), as_arrays(lasting) if lasting else {})
-
-
-def _print(display: Display, table: list[Row], lasting: list[Row], samples: int) -> None:
-    table = sorted(table, key=lambda row: (row["run"], row["seed"], row["step"]))
-    one_run = len({row["run"] for row in table}) == 1
-    shown = [
-        {key: value for key, value in row.items() if not (one_run and key == "run")}
-        for row in table
-    ]
-    note = f"CV has a 95% bootstrap interval over the {samples:,} calibration rows."
-    display.console.print(audit_tables.each_checkpoint(shown, note))
-    # A seed that is in two of the runs counts once.
-    once = {(row["seed"], row["step"]): row | {"CV": row["CV"].value} for row in table}
-    if len({seed for seed, _ in once}) > 1:
-        display.console.print(audit_tables.over_seeds(list(once.values()), list(table[0])[3]))
-    if lasting:
-        display.console.print(audit_tables.persistence(lasting))
+    return AuditResult(folder, as_arrays(heads), as_arrays(continued) if continued else {})

@@ -17,6 +17,8 @@ from fastfocus.runs.snapshots import Snapshot
 from fastfocus.runs.tables import Row
 from fastfocus.study.bench import Bench, TrainingData, size_of
 
+FIGURES = ("gap", "inconsistency", "footprint", "exposure", "score")
+
 
 @dataclasses.dataclass(frozen=True)
 class _Auditing:
@@ -28,13 +30,13 @@ class _Auditing:
 
 class Auditor:
     def __init__(self, bench: Bench, data: TrainingData) -> None:
-        self._bench, self._data = bench, data
+        self.bench, self.data = bench, data
         self.rows = calibration_rows(data.rows.shape[0], bench.config.focus.samples)
 
     def sums(self, layout: Layout, models: Model, lanes: int) -> np.ndarray:
         """`group_sums` for each lane."""
-        program = layout.map(_Auditing(self._bench.networks), "sums", 1)
-        return layout.get(program(models, self._data.rows.on(layout), self.rows), lanes)
+        program = layout.map(_Auditing(self.bench.networks), "sums", 1)
+        return layout.get(program(models, self.data.rows.on(layout), self.rows), lanes)
 
     def audit(self, layout: Layout, models: Model, lanes: int) -> list[Audit]:
         return [Audit.of(sums, self.rows) for sums in self.sums(layout, models, lanes)]
@@ -42,21 +44,20 @@ class Auditor:
     def waves(
         self, snapshots: Sequence[Snapshot], lane_bytes: float = 0
     ) -> Iterator[tuple[Layout, Sequence[Snapshot]]]:
-        bench, agent = self._bench, self._bench.config.agent
+        bench, agent = self.bench, self.bench.config.agent
         activations = 4 * agent.heads * GROUPS * bench.networks.width * 4
         lane_bytes = max(lane_bytes, 3 * size_of(bench.template.model) + activations)
-        return bench.snapshot_waves(snapshots, lane_bytes, 4 * math.prod(self._data.rows.shape))
+        return bench.snapshot_waves(snapshots, lane_bytes, 4 * math.prod(self.data.rows.shape))
 
 
 def audit_rows(snapshot: Snapshot, audit: Audit) -> list[Row]:
-    names = ("gap", "inconsistency", "footprint", "exposure", "score")
-    values = np.transpose([getattr(audit, name) for name in names]).tolist()
+    values = np.transpose([getattr(audit, name) for name in FIGURES]).tolist()
     return [
         {
             "seed": snapshot.lane.seed,
             "step": snapshot.step,
             "head": head,
-            **dict(zip(names, own, strict=True)),
+            **dict(zip(FIGURES, own, strict=True)),
         }
         for head, own in enumerate(values)
     ]

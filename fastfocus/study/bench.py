@@ -86,13 +86,15 @@ class Bench:
         memory.require("The program with its dataset", used, total, "Use less data or more memory.")
         return -devices.largest(used - total)[0]
 
-    def wave_size(self, what: str, lane_bytes: float, data_bytes: float) -> int:
-        """How many lanes to run at once."""
+    def wave_size(self, what: str, lane_bytes: float, data_bytes: float, least: int = 1) -> int:
+        """How many lanes to run at once. It is an error if `least` do not fit."""
         free, count = self.free_bytes(data_bytes), len(self.devices)
-        memory.require(what, lane_bytes, free, "Use smaller networks, batches or step counts.")
+        memories = jax.process_count() if on_cpu() else count
+        needed = lane_bytes * -(-least // memories)
+        memory.require(what, needed, free, "Make it smaller, or use more memory.")
+        fit = int(free // lane_bytes) * memories
         if not on_cpu():
-            return int(free // lane_bytes) * count
-        fit = int(free // lane_bytes) * jax.process_count()
+            return fit
         worthwhile = max(min(_CPU_LANES_PER_DEVICE, int(_CPU_WAVE_BYTES / count // lane_bytes)), 1)
         return min(fit // count * count or fit, worthwhile * count)
 

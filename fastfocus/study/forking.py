@@ -101,10 +101,8 @@ def finetune(paths: Paths, changes: Mapping[str, Any], options: Options) -> Run:
         config = _config(sources, {"checkpoints": () if whole else "all"} | changes)
         starts = _starts(sources, config, changes)
         data, data_path = data_for(sources[0], changes)
-        seeds, steps = (
-            sorted({each.lane.seed for each in starts}),
-            sorted({each.step for each in starts}),
-        )
+        seeds = sorted({each.lane.seed for each in starts})
+        steps = sorted({each.step for each in starts})
         config = override(
             config,
             {

@@ -101,7 +101,11 @@ def make_plan(
             state_bytes = size_of(state_template(bench, tuning, members[0]))
             kept = learner_bytes + state_bytes
         lane_bytes = _COPIES * state_bytes + working_bytes(bench, members[0])
-        most = bench.wave_size(f"One {members[0].phase} lane", lane_bytes, data_bytes)
+        fixed = max(
+            (len(wave) for wave in existing.values() if group_of(wave[0]) == group), default=1
+        )
+        what = f"A wave of {counted(fixed, f'{members[0].phase} lane')}"
+        most = bench.wave_size(what, lane_bytes, data_bytes, fixed)
         for wave in split_evenly(
             [lane for lane in members if lane not in placed], most, len(bench.devices)
         ):
