@@ -61,8 +61,7 @@ def heat_maps(results: Results) -> Figure:
     grids = np.array([[each.footprint if each else missing for each in own] for own in audits])
     grids = np.ma.masked_invalid(grids)
     width = float(np.clip(0.5 + 0.2 * len(steps), 1.0, 7))
-    rows = -(-len(seeds) // max(int(9 // width), 1))
-    figure, axes = panels(len(seeds), -(-len(seeds) // rows), (width, 1.9), sharey=True)
+    figure, axes = panels(len(seeds), max(int(9 // width), 1), (width, 1.9), sharey=True)
     ticks = range(0, len(steps), -(-len(steps) // 10))
     for panel, seed, grid, own in zip(axes, seeds, grids, audits, strict=True):
         image = panel.imshow(

@@ -13,6 +13,7 @@ from fastfocus.reporting.style import (
     COLOURS,
     METRIC_NAMES,
     band,
+    label_rows,
     legend,
     panels,
     step_axis,
@@ -21,7 +22,7 @@ from fastfocus.reporting.style import (
 )
 from fastfocus.runs.lane import Arm, Lane
 
-_RATIO_POINTS = 40
+_RATIO_POINTS = 20
 # By the panel's title, then by the line's label.
 Facets = dict[str, dict[str, Arm]]
 
@@ -107,8 +108,7 @@ def overview(results: Results, smooth: int = 1) -> Figure:
     axes[0].set_xlim(0, 1.04 * max(results.last_step(None), 1))
     step_axis(axes[0], "Offline updates")
     _draw_facets(axes[1:], groups, curves, results.estimate)
-    for panel in axes[::3]:
-        panel.set_ylabel(METRIC_NAMES[results.metric])
+    label_rows(axes, METRIC_NAMES[results.metric])
     if results.metric == "success":
         axes[0].set_ylim(-0.03, 1.03)
     seeds = len(results.seeds)
@@ -150,8 +150,7 @@ def ratios(results: Results, curves: dict[Arm, Curves]) -> Figure:
         curves.__getitem__,
         lambda values: statistics.mean(list(values.values())).within(0, 1),
     )
-    for panel in axes[::3]:
-        panel.set_ylabel("Offline share of the batch")
+    label_rows(axes, "Offline share of the batch")
     axes[0].set_ylim(bottom=0)
     legend(figure, axes)
     return figure

@@ -20,7 +20,7 @@ class _Rate(rich.progress.ProgressColumn):
     def render(self, task: rich.progress.Task) -> rich.text.Text:
         speed = task.finished_speed or task.speed
         rate = f"{speed:,.0f} {task.fields['unit']}/s" if speed else "starting"
-        return rich.text.Text(f"{rate} {task.fields['note']}".strip())
+        return rich.text.Text(task.fields["note"] or rate)
 
 
 class Display:
@@ -38,7 +38,7 @@ class Display:
         """Yields `show(done, note="")`. The first call sets where the bar starts from."""
         bars = rich.progress.Progress(
             rich.progress.TextColumn("{task.description:<11}", markup=False),
-            rich.progress.BarColumn(bar_width=20),
+            rich.progress.BarColumn(bar_width=14),
             rich.progress.TaskProgressColumn(),
             rich.progress.TimeElapsedColumn(),
             rich.progress.TextColumn("left"),

@@ -77,6 +77,6 @@ def coverage(maze: Maze, xy: np.ndarray, rewarded: np.ndarray) -> Figure:
     shown = xy[rewarded][:: max(rewarded.sum() // 500, 1)]
     axes.plot(*shown.T, ".", color=COLOURS[1], markersize=2, label="rewarded")
     axes.set(xlim=extent[0], ylim=extent[1][::-1], xlabel="x (m)", ylabel="y (m)")
-    figure.colorbar(mesh, label="Rows")
+    figure.colorbar(mesh, label="Rows", format="%g", shrink=0.8)
     legend(figure, [axes])
     return figure

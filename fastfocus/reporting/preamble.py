@@ -33,11 +33,11 @@ def departures(manifest: Manifest) -> list[str]:
         found.insert(0, "generated data (D4RL's)")
     if not found:
         return []
-    listed = textwrap.fill(", ".join(found), 100, initial_indent="  ", subsequent_indent="  ")
+    listed = textwrap.fill(", ".join(found), 79, initial_indent="  ", subsequent_indent="  ")
     return [
-        f"This departs from the published protocol, preset `{full}` (its values in brackets):",
+        f"Departures from the published protocol, preset `{full}` (in brackets):",
         listed.replace("\N{NO-BREAK SPACE}", " "),
-        f"To run that in full: python -m fastfocus.train --config {full} --dataset D4RL_FILE",
+        f"In full: python -m fastfocus.train --config {full} --dataset D4RL_FILE",
     ]
 
 

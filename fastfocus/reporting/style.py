@@ -55,13 +55,20 @@ def styled(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
 def panels(
     count: int, columns: int = 3, size: tuple[float, float] = (3.4, 2.5), **options: Any
 ) -> tuple[Figure, list[Axes]]:
-    columns = min(count, columns)
+    """In as few rows as hold at most `columns` each, filled evenly."""
     rows = -(-count // columns)
+    columns = -(-count // rows)
     figure = Figure((max(size[0] * columns, 4.2), size[1] * rows + 0.3), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **options).flat)
     for spare in axes[count:]:
         spare.remove()
     return figure, axes[:count]
+
+
+def label_rows(axes: Sequence[Axes], label: str) -> None:
+    for panel in axes:
+        if (place := panel.get_subplotspec()) and place.is_first_col():
+            panel.set_ylabel(label)
 
 
 def step_text(step: float, _: object = None) -> str:

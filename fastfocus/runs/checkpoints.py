@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -50,6 +51,17 @@ class Saver:
             self._checkpointer.wait_until_finished()
 
 
+def _ignore_abandoned_reads() -> None:
+    """After one read fails, the others finish into Orbax's closed event loop, with tracebacks."""
+    report = sys.unraisablehook
+
+    def filtered(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = filtered
+
+
 def restore(path: Path, template: Tree, prefix: str = "") -> Tree:
     """The arrays that `template` names, on the host, whatever devices they were saved from."""
     names = list(_named(template, prefix))
@@ -61,5 +73,6 @@ def restore(path: Path, template: Tree, prefix: str = "") -> Tree:
     try:
         arrays = ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).restore(path.absolute(), request)
     except Exception as error:  # Orbax raises bare Exception for an array it cannot read.
+        _ignore_abandoned_reads()
         raise InputError(f"The checkpoint {path} is damaged: {str(error)[:300]}") from None
     return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in names])

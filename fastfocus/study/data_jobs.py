@@ -170,7 +170,7 @@ def train_walker(
     with display.progress("Walker", steps, "steps") as show:
         show(0)
         actor = walker_training.train(
-            steps, seed, physics, lambda done, speed: show(done, f"(walks at {speed:.2f} m/s)")
+            steps, seed, physics, lambda done, speed: show(done, f"walks at {speed:.2f} m/s")
         )
     walker.save(actor, path)
     display.say(f"Written to {path}")

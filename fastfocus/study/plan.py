@@ -70,7 +70,7 @@ class Plan:
                 lanes = counted(sum(map(len, waves.values())), f"{title} lane")
                 parts.append(f"{lanes} in {counted(len(waves), 'wave')}")
         held, stored = map(memory.in_words, (self.memory_bytes, self.disk_bytes))
-        return f"{', '.join(parts)}; about {held} of memory and {stored} of disk"
+        return f"{', '.join(parts)}\n        about {held} of memory and {stored} of disk"
 
     def require_disk(self, folder: Path) -> None:
         used = sum(file.stat().st_size for file in folder.glob("checkpoints/**/*"))

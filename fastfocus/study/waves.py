@@ -105,7 +105,7 @@ class Driver:
             try:
                 while True:
                     if self.schedule.evaluates(self.step) and not evaluated:
-                        show("(evaluating)")
+                        show("evaluating")
                         self.evaluate(state.learner)
                     if self.step in self.schedule.kept:
                         self.keep(state)
