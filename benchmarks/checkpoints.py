@@ -60,6 +60,8 @@ def measure(arguments: Arguments, folder: Path) -> Result:
         return restoring, timed(lambda: auditor.sums(layout, models, len(wave)))
 
     saving = timed(save)
+    for leaf in jax.tree.leaves(learner):
+        leaf.delete()
     times = [audit(*wave, warm_up=number == 0) for number, wave in enumerate(auditor.waves(saved))]
     restoring, auditing = map(sum, zip(*times, strict=True))
     result = {"save_seconds": saving, "restore_seconds": restoring, "audit_seconds": auditing}

@@ -24,7 +24,8 @@ def timed(action: Callable[[], object]) -> float:
 
 def steady_rate(advance: Callable[[int], object], seconds: float, longest: int = 1000) -> Result:
     """`advance(n)` takes n steps. The rate is over calls of about 2 s, as the trainer makes them."""
-    first, single = timed(lambda: advance(1)), timed(lambda: advance(1))
+    # A peer whose first step changes the types of its state compiles again in its second.
+    first, second, single = (timed(lambda: advance(1)) for _ in range(3))
     trial = min(max(int(0.2 / single), 1), longest)
     each = timed(lambda: advance(trial)) / trial if trial > 1 else single
     count = min(max(int(min(seconds, 2) / each), 1), longest)
@@ -32,7 +33,7 @@ def steady_rate(advance: Callable[[int], object], seconds: float, longest: int =
     while spent < seconds * 0.9:
         spent += timed(lambda: advance(count))
         steps += count
-    return {"steps_per_second": steps / spent, "compile_seconds": first - single}
+    return {"steps_per_second": steps / spent, "compile_seconds": max(first, second) - single}
 
 
 def matrix_ceiling() -> float:

@@ -11,7 +11,15 @@ from features import features, main_job
 from measuring import USEFUL_FLOP, Result, markdown, run_script
 
 Group = Literal[
-    "paper", "lanes", "learners", "mixing", "physics", "checkpoints", "features", "main"
+    "paper",
+    "lanes",
+    "learners",
+    "mixing",
+    "physics",
+    "checkpoints",
+    "features",
+    "overheads",
+    "main",
 ]
 
 
@@ -82,12 +90,6 @@ def learners() -> Iterator[Result]:
         yield {"preset": preset, "phase": phase, "lane-steps/s": result["lane_steps_per_second"]}
 
 
-def mixing() -> Iterator[Result]:
-    for rule in ("none", "fixed:0.3", "road", "uniform", "decreasing", "balanced"):
-        result = learner("road", "online", 2, "--mixing", rule, "--seconds", 8)
-        yield {"rule": rule, "ms a lane-step": 1000 / result["lane_steps_per_second"]}
-
-
 def physics_row(engine: str, ants: int, env: str = "antmaze-medium-play") -> Result:
     result = run_script("physics.py", "--engine", engine, "--ants", ants, "--env", env)
     return {
@@ -155,10 +157,11 @@ def main(arguments: Arguments) -> None:
         "paper": lambda: paper(arguments.wsrl),
         "lanes": lanes,
         "learners": learners,
-        "mixing": mixing,
+        "mixing": lambda: iter(run_script("mixing.py")["rows"]),
         "physics": physics,
         "checkpoints": checkpoints,
         "features": features,
+        "overheads": lambda: iter(run_script("overheads.py")["rows"]),
         "main": lambda: main_job(arguments.out),
     }
     record({name: groups[name] for name in arguments.only or groups}, arguments.out)

@@ -61,7 +61,6 @@ def measure(arguments: Arguments) -> Result:
             agent, _ = agent.update_high_utd(batch, utd_ratio=4) if online else agent.update(batch)
         return agent.state.params
 
-    advance(1)  # Its first update changes the types of its state, so the second compiles again.
     return {"lane_steps_per_second": steady_rate(advance, arguments.seconds)["steps_per_second"]}
 
 

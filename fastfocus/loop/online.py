@@ -255,15 +255,19 @@ class FineTuning:
 
         def score() -> jax.Array:
             batches = self._both_kinds(rows_key, state, dataset, self.road.rows)
-            return lane_by_lane(self._score)(
-                wanted, score_key, state.learner.model, *batches, variant.knobs.kappa
-            )
+            model, kappa = state.learner.model, variant.knobs.kappa
+            return lane_by_lane(self._score)(wanted, score_key, model, *batches, kappa)
+
+        def update() -> MixerState:
+            context = self._context(rule_key, variant, step + 1)
+            return self.mixer.update(before, variant.rule, ended, reward, context)
 
         reward = jax.lax.cond(any_lane(wanted), score, lambda: jnp.float32(jnp.nan))
-        before, context = state.mixer, self._context(rule_key, variant, step + 1)
+        before = state.mixer
         share = before.shares / jnp.maximum(before.age, 1)
         pull = Pull(ended, share if self.balanced else before.ratio, share, reward)
-        return self.mixer.update(before, variant.rule, ended, reward, context), pull
+        due = any_lane(ended | self.mixer.flag("every_step", variant.rule))
+        return jax.lax.cond(due, update, lambda: before), pull
 
     def _score(
         self,

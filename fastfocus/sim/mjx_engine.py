@@ -7,13 +7,14 @@ compile once and not four times, and the contacts come from `contacts.py`.
 import contextlib
 import functools
 import io
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from fastfocus.blocks import on_cpu
 from fastfocus.sim.contacts import nearest_contacts
 from fastfocus.sim.model import POSITIONS, SUBSTEPS, ant_spec
 
@@ -21,6 +22,9 @@ with contextlib.redirect_stdout(io.StringIO()):  # It reports that Warp is not i
     from mujoco import mjx
 
 CONTACTS = 8
+# Few enough to stay in cache, and for jaxlib to factorise without its thread pool, which two large
+# batches at once can deadlock.
+_CPU_BLOCK = 16
 # Classical RK4: each stage's weight, and how far along its slope the next stage is evaluated.
 _WEIGHTS = np.array([1, 2, 2, 1], np.float32) / 6
 _REACH = np.array([0.5, 0.5, 1, 0], np.float32)
@@ -30,6 +34,14 @@ class _Scene(NamedTuple):
     host: mujoco.MjModel
     model: mjx.Model
     data: mjx.Data
+
+
+class _Ant(NamedTuple):
+    observation: jax.Array
+    warmstart: jax.Array
+    action: jax.Array
+    walls: jax.Array
+    active: jax.Array
 
 
 class _Stage(NamedTuple):
@@ -113,6 +125,43 @@ def _substep(start: _Stage, action: jax.Array, walls: jax.Array) -> _Stage:
     return advance((_WEIGHTS[:, None, None] * slopes).sum(0), last.warmstart)
 
 
+def _step(ant: _Ant) -> tuple[jax.Array, jax.Array]:
+    start = _Stage(ant.observation[:POSITIONS], ant.observation[POSITIONS:], ant.warmstart)
+    with jax.default_matmul_precision("highest"):  # TF32 breaks the solver.
+        end = jax.lax.fori_loop(
+            0, SUBSTEPS, lambda _, now: _substep(now, ant.action, ant.walls), start
+        )
+    return jnp.concatenate([end.position, end.velocity]), end.warmstart
+
+
+@jax.custom_batching.custom_vmap
+@jax.jit
+def _step_in_blocks(ants: _Ant) -> tuple[jax.Array, jax.Array]:
+    """Steps a row of ants a few at a time, and skips the blocks in which none is active."""
+    count = len(ants.active)
+    size = min(count, _CPU_BLOCK)
+    # Active ants first, and the last one repeated to fill its block.
+    order = jnp.argsort(~ants.active, stable=True)
+    blocks = jnp.pad(order, (0, -count % size), mode="edge").reshape(-1, size)
+
+    def block(
+        index: jax.Array, stepped: tuple[jax.Array, jax.Array]
+    ) -> tuple[jax.Array, jax.Array]:
+        results = jax.vmap(_step)(jax.tree.map(lambda x: x[blocks[index]], ants))
+        return jax.tree.map(lambda old, new: old.at[blocks[index]].set(new), stepped, results)
+
+    return jax.lax.fori_loop(
+        0, -(-ants.active.sum() // size), block, (ants.observation, ants.warmstart)
+    )
+
+
+@_step_in_blocks.def_vmap
+def _as_one_row(size: int, batched: list[_Ant], ants: _Ant) -> tuple[Any, tuple[bool, bool]]:
+    ants = jax.tree.map(lambda x, has: x if has else jax.lax.broadcast(x, [size]), ants, batched[0])
+    stepped = _step_in_blocks(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), ants))
+    return jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]), stepped), (True, True)
+
+
 @jax.jit
 def mjx_engine(
     observation: jax.Array,
@@ -121,8 +170,8 @@ def mjx_engine(
     walls: jax.Array,
     active: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
-    del active  # Every vmapped ant costs the same here.
-    start = _Stage(observation[:POSITIONS], observation[POSITIONS:], warmstart)
-    with jax.default_matmul_precision("highest"):  # TF32 breaks the solver.
-        end = jax.lax.fori_loop(0, SUBSTEPS, lambda _, now: _substep(now, action, walls), start)
-    return jnp.concatenate([end.position, end.velocity]), end.warmstart
+    ant = _Ant(observation, warmstart, action, walls, active)
+    if not on_cpu():
+        return _step(ant)
+    observations, warmstarts = _step_in_blocks(jax.tree.map(lambda x: x[None], ant))
+    return observations[0], warmstarts[0]

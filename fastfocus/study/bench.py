@@ -19,7 +19,6 @@ from fastfocus.errors import InputError
 from fastfocus.loop import devices
 from fastfocus.loop.lanes import Layout, SharedRows, split_evenly
 from fastfocus.runs.snapshots import Snapshot
-from fastfocus.sim.antmaze import resolve_physics
 from fastfocus.sim.interface import Env
 from fastfocus.sim.tasks import GymTask, MazeTask, Task, build_env
 from fastfocus.transitions import Rewards
@@ -52,7 +51,6 @@ class Bench:
         self.env = build_env(task, config.task, config.physics)
         self.algorithm = make_algorithm(config, self.env.observation_size, self.env.action_size)
         self.networks = self.algorithm.networks
-        self.on_mjx = isinstance(task, MazeTask) and resolve_physics(config.physics) == "mjx"
 
     @functools.cached_property
     def template(self) -> Learner:
@@ -60,14 +58,8 @@ class Bench:
         vector = jax.ShapeDtypeStruct((self.env.observation_size,), np.float32)
         return jax.eval_shape(self.algorithm.init, jax.random.key(0), Scaling(vector, vector))  # type: ignore[arg-type]
 
-    @property
-    def devices(self) -> Sequence[Any]:
-        # Two CPU devices in MJX's batched Cholesky at once can deadlock jaxlib's thread pool.
-        alone = self.on_mjx and on_cpu() and jax.process_count() == 1
-        return jax.devices()[:1] if alone else jax.devices()
-
     def layout(self, lanes: int) -> Layout:
-        return Layout.of(lanes, self.devices)
+        return Layout.of(lanes, jax.devices())
 
     def env_for(self, layout: Layout) -> Env:
         """With the C engine's threads divided among the devices that call it."""
@@ -88,7 +80,7 @@ class Bench:
 
     def wave_size(self, what: str, lane_bytes: float, data_bytes: float, least: int = 1) -> int:
         """How many lanes to run at once. It is an error if `least` do not fit."""
-        free, count = self.free_bytes(data_bytes), len(self.devices)
+        free, count = self.free_bytes(data_bytes), jax.device_count()
         memories = jax.process_count() if on_cpu() else count
         needed = lane_bytes * -(-least // memories)
         memory.require(what, needed, free, "Make it smaller, or use more memory.")
@@ -103,7 +95,7 @@ class Bench:
     ) -> Iterator[tuple[Layout, Sequence[Snapshot]]]:
         """As many at once as fit, in one layout so that their program compiles once."""
         most = self.wave_size("One checkpoint", lane_bytes, data_bytes)
-        waves = split_evenly(snapshots, most, len(self.devices))
+        waves = split_evenly(snapshots, most, jax.device_count())
         for wave in waves:
             yield self.layout(len(waves[0])), wave
 

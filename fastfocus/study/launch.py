@@ -118,17 +118,7 @@ class Launch:
                 if not data:
                     manifest, data = self._generate(run, manifest, bench)
                 self._write(run, manifest)
-                job = Job(
-                    run, bench, bench.take_data(data), self.options, self.stopper, self.display
-                )
-                with contextlib.ExitStack() as stack:
-                    stack.callback(job.saver.wait)
-                    if self.options.wandb and devices.is_leader():
-                        job.trackers.append(
-                            stack.enter_context(
-                                trackers.weights_and_biases(run, self.options.wandb)
-                            )
-                        )
+                with self._job(run, bench, data) as job:
                     stages(job, plan)
                 devices.on_leader(lambda: _plot(run))
                 self._write(run, dataclasses.replace(manifest, finished=True))
@@ -152,6 +142,16 @@ class Launch:
             devices.largest(0)  # Every process has read the manifest before it changes.
             devices.on_leader(take)
             yield
+
+    @contextlib.contextmanager
+    def _job(self, run: Run, bench: Bench, data: Dataset) -> Iterator[Job]:
+        job = Job(run, bench, bench.take_data(data), self.options, self.stopper, self.display)
+        with contextlib.ExitStack() as stack:
+            stack.callback(job.saver.wait)
+            if self.options.wandb and devices.is_leader():
+                tracker = trackers.weights_and_biases(run, self.options.wandb)
+                job.trackers.append(stack.enter_context(tracker))
+            yield job
 
     def _write(self, run: Run, manifest: Manifest) -> None:
         devices.on_leader(lambda: run.write(manifest))
@@ -188,12 +188,9 @@ class Launch:
         self, recipe: generating.Recipe, together: bool = True
     ) -> Iterator[Callable[[int], None]]:
         """A progress report for the generator. The bar appears only if there is work to do."""
+        progress = self.display.progress("Generating", recipe.data.rows, "rows")
         with contextlib.ExitStack() as stack:
-            bar = functools.cache(
-                lambda: stack.enter_context(
-                    self.display.progress("Generating", recipe.data.rows, "rows")
-                )
-            )
+            bar = functools.cache(lambda: stack.enter_context(progress))
 
             def report(done: int) -> None:
                 bar()(done)
@@ -205,11 +202,9 @@ class Launch:
 
 def _hints(wanted: Manifest) -> tuple[str, ...]:
     real = d4rl.usual_path(wanted.task.name)
-    return (
-        (f"D4RL's own file is at {real}. Train on it with --dataset d4rl.",)
-        if real and real.exists()
-        else ()
-    )
+    if real is None or not real.exists():
+        return ()
+    return (f"D4RL's own file is at {real}. Train on it with --dataset d4rl.",)
 
 
 def _plot(run: Run) -> None:

@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import jax
+
 from fastfocus import memory
 from fastfocus.blocks import on_cpu
 from fastfocus.config.checking import check_lanes, kept_steps
@@ -107,7 +109,7 @@ def make_plan(
         what = f"A wave of {counted(fixed, f'{members[0].phase} lane')}"
         most = bench.wave_size(what, lane_bytes, data_bytes, fixed)
         for wave in split_evenly(
-            [lane for lane in members if lane not in placed], most, len(bench.devices)
+            [lane for lane in members if lane not in placed], most, jax.device_count()
         ):
             waves[f"wave-{len(waves)}"] = tuple(wave)
         widest = max(len(wave) for wave in waves.values() if group_of(wave[0]) == group)

@@ -85,9 +85,12 @@ class Driver:
             steps = job.run.kept_steps("offline", wave.name)
             self.saved |= {step: job.run.kept("offline", step, wave.name) for step in steps}
         self.step = max(self.saved, default=0)
-        self.save_due = time.monotonic() + (
-            60 if job.options.save_every is None else job.options.save_every
-        )
+        self.postpone_save(0)
+
+    def postpone_save(self, cost: float) -> None:
+        """Keeps saving to a fortieth of the time, unless the user chose an interval."""
+        every = self.job.options.save_every
+        self.save_due = time.monotonic() + (max(60, 40 * cost) if every is None else every)
 
     def run(self, show: Callable[[str], None]) -> None:
         """`show` redraws the progress bar, with a note."""
@@ -219,10 +222,8 @@ class Driver:
         self.prune()
         self.saved[self.step] = self.job.run.resume_folder(self.wave.name) / str(self.step)
         self.job.saver.save(self.saved[self.step], state)
-        # Writing goes on in the background, at 200 MB/s or so. Keep it to a fortieth of the time.
-        cost = max(time.monotonic() - began, size_of(state) / 2e8)
-        every = self.job.options.save_every
-        self.save_due = time.monotonic() + (max(60, 40 * cost) if every is None else every)
+        # Writing goes on in the background, at 200 MB/s or so.
+        self.postpone_save(max(time.monotonic() - began, size_of(state) / 2e8))
 
     def prune(self) -> None:
         """Waits for the last save, then removes the resume points that it replaces."""

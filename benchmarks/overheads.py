@@ -1,0 +1,83 @@
+"""Where the main job's time goes, apart from learning: around the C engine, and to the disk."""
+
+import collections
+import os
+import tempfile
+import time
+from typing import Any
+
+import tyro
+from measuring import Result, show
+from mujoco.batch import Batch
+
+import fastfocus
+from fastfocus.datasets import generating
+from fastfocus.loop.devices import cores
+from fastfocus.runs.checkpoints import Saver
+from fastfocus.study.job import Job
+from fastfocus.study.scoring import Scorer
+
+_seconds: dict[str, float] = collections.defaultdict(float)
+_stages = ["other"]
+
+
+def _time_stage(owner: Any, method: str, name: str) -> None:
+    original = getattr(owner, method)
+
+    def timed(*args: Any, **kwargs: Any) -> Any:
+        began, nested = time.perf_counter(), name in _stages
+        _stages.append(name)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            _stages.pop()
+            _seconds[name] += 0 if nested else time.perf_counter() - began
+
+    setattr(owner, method, timed)
+
+
+def _time_engine() -> None:
+    """All that a bare loop would spend: the time in `Batch.step`, by its share of the cores."""
+    original = Batch.step
+
+    def step(batch: Batch, *args: Any, **kwargs: Any) -> None:
+        began = time.perf_counter()
+        original(batch, *args, **kwargs)
+        _seconds[f"engine in {_stages[-1]}"] += (
+            (time.perf_counter() - began) * batch.nthread / cores()
+        )
+
+    Batch.step = step
+
+
+def measure() -> Result:
+    _time_engine()
+    _time_stage(generating, "write", "generation")
+    _time_stage(Scorer, "play", "evaluation")
+    for owner, method in ((Job, "log"), (Saver, "save"), (Saver, "wait")):
+        _time_stage(owner, method, "logging and saving")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["FASTFOCUS_CACHE"] = folder
+        began = time.perf_counter()
+        fastfocus.train_run(seeds=16, out=os.path.join(folder, "run"), quiet=True)
+        total = time.perf_counter() - began
+    rows = [
+        {
+            "stage": name,
+            "seconds": _seconds[name],
+            "% of the job": 100 * _seconds[name] / total,
+            "% of it inside the engine": 100 * _seconds[f"engine in {name}"] / _seconds[name]
+            or None,
+        }
+        for name in ("generation", "evaluation", "logging and saving")
+    ]
+    return {"rows": [*rows, {"stage": "the whole job", "seconds": total}]}
+
+
+def main(json: bool = False) -> None:
+    """Run the main job from Python with timers on. Compilation is included."""
+    show(measure(), json)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
