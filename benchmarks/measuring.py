@@ -23,7 +23,7 @@ def timed(action: Callable[[], object]) -> float:
 
 
 def steady_rate(advance: Callable[[int], object], seconds: float, longest: int = 1000) -> Result:
-    """`advance(n)` takes n steps. The rate is over calls of about 2 s, as the trainer makes them."""
+    """`advance(n)` takes n steps. The rate is over calls of about 2 s, like the trainer's."""
     # A peer whose first step changes the types of its state compiles again in its second.
     first, second, single = (timed(lambda: advance(1)) for _ in range(3))
     trial = min(max(int(0.2 / single), 1), longest)

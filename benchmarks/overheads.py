@@ -50,6 +50,15 @@ def _time_engine() -> None:
     Batch.step = step
 
 
+def _row(name: str, total: float | None) -> Result:
+    return {
+        "stage": name,
+        "seconds": _seconds[name],
+        "% of the job": total and 100 * _seconds[name] / total,
+        "% of it inside the engine": 100 * _seconds[f"engine in {name}"] / _seconds[name] or None,
+    }
+
+
 def measure() -> Result:
     _time_engine()
     _time_stage(generating, "write", "generation")
@@ -61,17 +70,12 @@ def measure() -> Result:
         began = time.perf_counter()
         fastfocus.train_run(seeds=16, out=os.path.join(folder, "run"), quiet=True)
         total = time.perf_counter() - began
-    rows = [
-        {
-            "stage": name,
-            "seconds": _seconds[name],
-            "% of the job": 100 * _seconds[name] / total,
-            "% of it inside the engine": 100 * _seconds[f"engine in {name}"] / _seconds[name]
-            or None,
-        }
-        for name in ("generation", "evaluation", "logging and saving")
-    ]
-    return {"rows": [*rows, {"stage": "the whole job", "seconds": total}]}
+        rows = [_row(name, total) for name in ("generation", "evaluation", "logging and saving")]
+        for _ in range(2):
+            _seconds.clear()
+            fastfocus.evaluate_run(os.path.join(folder, "run"), episodes=20, quiet=True)
+        again = _row("evaluation", None) | {"stage": "`evaluate`, once compiled"}
+    return {"rows": [*rows, {"stage": "the whole job", "seconds": total}, again]}
 
 
 def main(json: bool = False) -> None:

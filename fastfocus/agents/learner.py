@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import flax.struct
 import jax
@@ -38,13 +38,11 @@ class Knobs(flax.struct.PyTreeNode):
 
     @classmethod
     def of(cls, config: Config) -> "Knobs":
-        values = {name.partition(".")[2]: operator.attrgetter(name)(config) for name in TRACED}
-        return cls(
-            **{
-                key: np.asarray(x, np.int32 if type(x) is int else np.float32)
-                for key, x in values.items()
-            }
-        )
+        values: dict[str, Any] = {}  # NumPy's, so that lanes can be stacked on the host.
+        for name in TRACED:
+            value = operator.attrgetter(name)(config)
+            values[name.partition(".")[2]] = (np.int32 if type(value) is int else np.float32)(value)
+        return cls(**values)
 
     def rate(self, part: str) -> jax.Array:
         return getattr(self, f"{'critic' if part == 'value' else part}_rate")

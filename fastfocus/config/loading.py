@@ -27,7 +27,7 @@ def presets() -> list[str]:
 @functools.cache
 def setting_types() -> dict[str, Any]:
     """The type of every setting, by its dotted name."""
-    found = {}
+    found: dict[str, Any] = {}
     for name, kind in typing.get_type_hints(Config).items():
         if dataclasses.is_dataclass(kind):
             found |= {f"{name}.{key}": inner for key, inner in typing.get_type_hints(kind).items()}

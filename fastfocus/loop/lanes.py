@@ -59,7 +59,11 @@ class Layout:
         def put_leaf(leaf: np.ndarray) -> jax.Array:
             source = np.minimum(np.arange(self.width), len(leaf) - 1)
             shape = (self.width, *leaf.shape[1:])
-            return jax.make_array_from_callback(shape, sharding, lambda at: leaf[source[at[0]]])
+
+            def shard(at: Any) -> np.ndarray:
+                return leaf[source[at[0]]]
+
+            return jax.make_array_from_callback(shape, sharding, shard)
 
         return jax.tree.map(put_leaf, tree)
 

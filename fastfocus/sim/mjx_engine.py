@@ -121,7 +121,7 @@ def _substep(start: _Stage, action: jax.Array, walls: jax.Array) -> _Stage:
         slope = jnp.stack([stage.velocity, acceleration])
         return advance(reach * slope, acceleration), slope
 
-    last, slopes = jax.lax.scan(evaluate, start, _REACH)
+    last, slopes = jax.lax.scan(evaluate, start, jnp.asarray(_REACH))
     return advance((_WEIGHTS[:, None, None] * slopes).sum(0), last.warmstart)
 
 

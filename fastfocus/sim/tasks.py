@@ -88,7 +88,8 @@ def describe(task: Task) -> dict[str, Any]:
 
 def from_description(fields: dict[str, Any]) -> Task:
     if "maze" in fields:
-        return MazeTask(**fields | {"maze": Maze(tuple(fields["maze"]))})
+        fields = fields | {"maze": Maze(tuple(fields["maze"]))}
+        return MazeTask(**fields)
     return GymTask(**fields)
 
 

@@ -72,6 +72,7 @@ def learned(online, **agent):
 @pytest.mark.parametrize(
     ("online", "agent"),
     [
+        (True, {"kind": "sac", "precision": "bfloat16"}),
         (True, {"kind": "sac"}),
         (False, {"kind": "cql", "penalty_weight": 0.01}),
         (True, {"kind": "calql", "penalty_weight": 0.01}),
