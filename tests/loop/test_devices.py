@@ -1,5 +1,6 @@
 """Other numbers of devices and processes. Each needs a process of its own."""
 
+import functools
 import os
 import shutil
 import socket
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 
 import fastfocus
+from fastfocus import blocks
+from fastfocus.loop import lanes
 from fastfocus.loop.lanes import split_evenly
 from tests.support import assert_same_to_rounding, learners, start_tiny, tiny
 
@@ -66,6 +69,14 @@ def test_two_processes_on_loopback_and_one_that_goes_on_from_them(on_one_device,
     assert_close(
         tiny(out, **longer), tiny(shutil.copytree(on_one_device.path, tmp_path / "one"), **longer)
     )
+
+
+def test_the_accelerators_plain_vmap_agrees_with_the_cpus_lane_by_lane(
+    on_one_device, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(blocks, "on_cpu", lambda: False)
+    monkeypatch.setattr(lanes, "_over_lanes", functools.cache(lanes._over_lanes.__wrapped__))
+    assert_close(tiny(tmp_path, **BRIEF), on_one_device)
 
 
 def test_waves_hold_every_lane_once_and_never_too_many():

@@ -86,7 +86,7 @@ def test_roads_table_marks_the_best_fixed_ratio(unbroken, tmp_path):
 
 def test_ratio_over_time_is_weighted_by_time(unbroken, tmp_path):
     lane = Lane(0, 40, "all", "road")
-    run = made_up(tmp_path, unbroken, {lane: {400: 1}}, online={"steps": 400, "warmup": 0})
+    run = made_up(tmp_path, unbroken, {lane: {200: 1}}, online={"steps": 200, "warmup": 0})
     run.table("mixing").append(
         [lane.columns | {"step": step, "share": share} for step, share in [(2, 0.5), (20, 0.1)]]
     )
