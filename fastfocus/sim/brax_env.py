@@ -1,6 +1,7 @@
 """The ant mazes as Brax environments, and Brax's 3D viewer."""
 
 import types
+import warnings
 from typing import Any
 
 import brax.base
@@ -76,7 +77,8 @@ def replay_page(maze: Maze, positions: np.ndarray, goal: np.ndarray) -> str:
         pose = brax.base.Transform(data.xpos[1:].copy(), data.xquat[1:].copy())
         frames.append(types.SimpleNamespace(x=pose))
     # The viewer reads a frame's duration from the timestep, and wants one joint for each body.
-    system = brax.io.mjcf.load_model(_one_link_per_body(spec))
+    with warnings.catch_warnings(action="ignore"):  # It warns about its simulators, unused here.
+        system = brax.io.mjcf.load_model(_one_link_per_body(spec))
     system = system.tree_replace({"opt.timestep": model.opt.timestep * SUBSTEPS})
     return brax.io.html.render(system, frames, height="100vh", colab=False)
 
