@@ -19,7 +19,8 @@ def counted(count: int, noun: str) -> str:
 class _Rate(rich.progress.ProgressColumn):
     def render(self, task: rich.progress.Task) -> rich.text.Text:
         speed = task.finished_speed or task.speed
-        rate = f"{speed:,.0f} {task.fields['unit']}/s" if speed else "starting"
+        style = ",.0f" if speed and speed >= 10 else ".2g"
+        rate = f"{speed:{style}} {task.fields['unit']}/s" if speed else "starting"
         return rich.text.Text(task.fields["note"] or rate)
 
 
