@@ -25,6 +25,8 @@ class Generate:
     seed: int = Data.seed
     # Standard deviation of the noise added to actions. None means 0.2 in a maze and 0 elsewhere.
     noise: float | None = None
+    # In a maze, end an episode this many steps after the ant arrives. None runs it for 1,001.
+    linger: int | None = Data.linger
     # `walker`, `random`, a walker's .npz, or a run folder or checkpoint to take a policy from.
     policy: str = "walker"
     # The engine, in a maze.

@@ -16,7 +16,7 @@ class Arguments:
     The defaults shown are those of the quick preset; --config replaces them.
     """
 
-    # A preset (quick, paper, calql, road, rlpd, and the three *-locomotion) or a TOML file.
+    # A preset (quick, small, paper, calql, road, rlpd, and the three *-locomotion) or a TOML file.
     config: str
     settings: Settings
     options: RunOptions

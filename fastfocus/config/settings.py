@@ -1,7 +1,8 @@
 """Every setting of a run. The defaults are FOCUS's protocol; a preset states its differences.
 
 The comment above a setting is its `--help` text. A stored run that lacks a setting gets the
-default, so a new setting's default must keep the behaviour from before it existed.
+default, so a new setting's default must keep the behaviour from before it existed. List it in
+`ADDED` too.
 """
 
 import dataclasses
@@ -20,6 +21,9 @@ class Data:
     seed: int = 0
     # Standard deviation of the noise added to the collector's actions.
     noise: float = 0.2
+    # In a maze, end an episode this many steps after the ant reaches the place it heads for. None
+    # runs every episode for 1,001 steps, as D4RL did, and most rows are then of loitering.
+    linger: int | None = None
     # Engine that generates it. The C engine gives every device the same data.
     physics: Physics = "mujoco"
 
@@ -128,6 +132,10 @@ class Online:
     batch_size: int = 1024
     # Factor on the actor's rate while fine-tuning.
     actor_rate_factor: float = 1.0
+    # Factor on the critic's rate while fine-tuning.
+    critic_rate_factor: float = 1.0
+    # Factor on the target entropy while fine-tuning.
+    target_entropy_factor: float = 1.0
     # Rows the actor learns from: the whole batch, or its last slice.
     actor_rows: Literal["all", "last"] = "all"
     # Tick each optimiser with a zero gradient when another learns, as WSRL does.
@@ -170,6 +178,9 @@ class Evaluation:
     episodes: int = 20
     # Episodes per lane at the last step of each phase. None means the same.
     final_episodes: int | None = None
+
+    def count(self, final: bool) -> int:
+        return (final and self.final_episodes) or self.episodes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -229,6 +240,10 @@ class Config:
             return max(self.agent.heads // 2, 1)
         return self.focus.pool_size
 
+
+# Settings newer than the first release. At their defaults they are left out of a run folder's
+# name, so that a command still finds the run that it began before they existed.
+ADDED = ("data.linger", "online.critic_rate_factor", "online.target_entropy_factor")
 
 # Numbers that are traced, not compiled in, and so can differ between lanes.
 TRACED = (

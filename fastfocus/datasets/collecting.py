@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fastfocus.config.settings import Data
 from fastfocus.randomness import Stream, key_for
 from fastfocus.sim.antmaze import AntMaze
 from fastfocus.sim.c_engine import CEngine
 from fastfocus.sim.interface import State, restart_if_done
-from fastfocus.sim.maze import NEIGHBOURS, Maze
+from fastfocus.sim.maze import GOAL_RADIUS, NEIGHBOURS, Maze
 from fastfocus.sim.tasks import MazeTask
 
 if TYPE_CHECKING:
@@ -42,11 +43,15 @@ def maze_episode(
     env: AntMaze,
     task: MazeTask,
     collector: Collector,
+    linger: int,
     file_goal: jax.Array,
     key: jax.Array,
     active: jax.Array,
 ) -> dict[str, jax.Array]:
-    """One episode of D4RL's recipe. Rewards are for `file_goal`, not for where the ant heads."""
+    """One episode of D4RL's recipe. Rewards are for `file_goal`, not for where the ant heads.
+
+    It ends `linger` steps after the ant gets there. The column "kept" marks the rows up to then.
+    """
     maze = task.maze
     # A maze may hold closed-off cells, which no episode starts in or heads for.
     connected = np.isfinite(maze.distances(maze.start))
@@ -64,18 +69,24 @@ def maze_episode(
     goal_cell, route = jnp.asarray(goals)[pick], jnp.asarray(next_cells(maze, goals))[pick]
     goal = env.draw_goal(goal_key) + maze.centre(goal_cell) - maze.centre(maze.goal)
 
-    def step(state: State, key: jax.Array) -> tuple[State, dict[str, jax.Array]]:
+    # The state, and how many rows the episode has left.
+    Carry = tuple[State, jax.Array]
+
+    def step(carry: Carry, key: jax.Array) -> tuple[Carry, dict[str, jax.Array]]:
+        state, left = carry
         waypoint_key, action_key = jax.random.split(key)
         xy = state.observation[:2]
         ahead = route[tuple(maze.cell_at(xy))]
         waypoint = maze.centre(ahead) + jax.random.uniform(waypoint_key, (2,))
         waypoint = jnp.where((ahead == goal_cell).all(), goal, waypoint)
         action = collector(action_key, state.observation, waypoint - xy)
-        after = env.step(state, action, active)
-        return after, _row(state, action, after) | {"infos/goal": goal}
+        left = jnp.where(jnp.linalg.norm(goal - xy) <= GOAL_RADIUS, left.clip(max=linger), left)
+        after = env.step(state, action, left > 0)
+        marks = {"infos/goal": goal, "timeouts": left == 1, "kept": left > 0}
+        return (after, left - 1), _row(state, action, after) | marks
 
-    _, rows = jax.lax.scan(step, state, jax.random.split(steps_key, EPISODE_ROWS))
-    return rows | {"timeouts": jnp.arange(EPISODE_ROWS) == EPISODE_ROWS - 1}
+    keys = jax.random.split(steps_key, EPISODE_ROWS)
+    return jax.lax.scan(step, (state, jnp.where(active, EPISODE_ROWS, 0)), keys)[1]
 
 
 def _row(state: State, action: jax.Array, after: State) -> dict[str, jax.Array]:
@@ -88,22 +99,27 @@ def _row(state: State, action: jax.Array, after: State) -> dict[str, jax.Array]:
 
 
 def maze_blocks(
-    env: AntMaze, task: MazeTask, collector: Collector, rows: int, seed: int
+    env: AntMaze, task: MazeTask, collector: Collector, data: Data
 ) -> Iterator[Columns]:
-    episodes = -(-rows // EPISODE_ROWS)
+    linger = min(data.linger or EPISODE_ROWS, EPISODE_ROWS)
+    # No episode is shorter than `linger`, so these are enough.
+    episodes = -(-data.rows // linger)
     # On the C engine the size is fixed, so that a file's rows do not depend on its length.
     size = 100 if isinstance(env.engine, CEngine) else min(episodes, 2000)
 
     @jax.jit
     @jax.vmap
     def block(number: jax.Array) -> dict[str, jax.Array]:
-        file_goal = env.draw_goal(key_for(seed, Stream.DATA))
-        key = key_for(seed, Stream.DATA, number + 1)
-        return maze_episode(env, task, collector, file_goal, key, number < episodes)
+        file_goal = env.draw_goal(key_for(data.seed, Stream.DATA))
+        key = key_for(data.seed, Stream.DATA, number + 1)
+        return maze_episode(env, task, collector, linger, file_goal, key, number < episodes)
 
-    for first in range(0, episodes, size):
+    first = rows = 0
+    while rows < data.rows:
         columns = jax.device_get(block(np.arange(first, first + size)))
-        yield {name: column.reshape(-1, *column.shape[2:]) for name, column in columns.items()}
+        kept = columns.pop("kept")
+        yield {name: column[kept] for name, column in columns.items()}
+        first, rows = first + size, rows + kept.sum()
 
 
 def gym_blocks(env: "GymEnv", collector: Collector, rows: int, seed: int) -> Iterator[Columns]:

@@ -56,7 +56,8 @@ class Recipe:
 
     def description(self) -> dict[str, Any]:
         """All that makes the rows."""
-        return dataclasses.asdict(self.data) | {
+        given = dataclasses.asdict(self.data).items()
+        return {name: value for name, value in given if value is not None} | {
             "physics": resolve_physics(self.data.physics),
             "task": describe(self.task),
             "goal": self.goal,
@@ -83,7 +84,7 @@ class Recipe:
         env: Env = build_env(self.task, rules, self.data.physics)
         if isinstance(self.task, MazeTask):
             assert isinstance(env, AntMaze)
-            return maze_blocks(env, self.task, collector, self.data.rows, self.data.seed)
+            return maze_blocks(env, self.task, collector, self.data)
         return gym_blocks(env, collector, self.data.rows, self.data.seed)  # type: ignore[arg-type]
 
 

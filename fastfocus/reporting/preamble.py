@@ -12,7 +12,7 @@ from fastfocus.sim.tasks import MazeTask
 
 _ENGINES = {"mujoco": "MuJoCo's C engine", "mjx": "MJX"}
 # Presets cut down from another. Any other preset is a published protocol.
-_FULL_PRESET = {"quick": "paper"}
+_FULL_PRESET = {"quick": "paper", "small": "paper"}
 _PROTOCOL = ("task.", "agent.", "offline.", "online.", "road.", "focus.", "evaluation.", "mixing")
 
 

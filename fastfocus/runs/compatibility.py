@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fastfocus.config.loading import flatten
+from fastfocus.config.settings import ADDED, Config
 from fastfocus.config.variants import Mixing
 from fastfocus.errors import InputError
 from fastfocus.files import short_hash
@@ -106,8 +107,9 @@ def default_folder(parent: Path, label: str, wanted: Manifest) -> Path:
 
     A longer run gets the same name and extends it. One that cannot gets its lengths in the name.
     """
-    values = identity(wanted)
-    shared = parent / f"{label}-{short_hash(_without(values, EXTENDABLE))}"
+    values, defaults = identity(wanted), flatten(Config())
+    unset = [key for key in ADDED if values.get(key) == defaults[key]]
+    shared = parent / f"{label}-{short_hash(_without(values, [*EXTENDABLE, *unset]))}"
     own = shared.with_name(f"{shared.name}-{'-'.join(str(values[key]) for key in EXTENDABLE)}")
     run = Run(shared)
     blocked = run.exists and run.manifest.data and _obstacles(run.manifest, wanted)

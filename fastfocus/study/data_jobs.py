@@ -65,6 +65,7 @@ def generate_dataset(
     rows: int = settings.Data.rows,
     seed: int = settings.Data.seed,
     noise: float | None = None,
+    linger: int | None = settings.Data.linger,
     policy: str | os.PathLike[str] = "walker",
     physics: str = settings.Data.physics,
     goal: str = settings.Task.goal,
@@ -72,17 +73,16 @@ def generate_dataset(
     quiet: bool = False,
 ) -> Path:
     """Writes a dataset in D4RL's layout, to `out` or to the cache, and returns its path."""
-    changes = {
-        "data": {"rows": rows, "seed": seed, "noise": noise or 0, "physics": physics},
-        "task.goal": goal,
-    }
-    config = check(override(settings.Config(), changes))
+    data = {"rows": rows, "seed": seed, "noise": noise or 0, "linger": linger, "physics": physics}
+    config = check(override(settings.Config(), {"data": data, "task.goal": goal}))
     if out and Path(out).suffix.lower() == ".npz":
         raise InputError("Generated data is written as HDF5. Give --out a name that ends in .hdf5.")
     with Launch(Options(quiet=quiet)) as launch:
         task, source = _collector(os.fspath(policy), env)
         if noise is None and isinstance(task, MazeTask):
             config = override(config, {"data.noise": settings.Data.noise})
+        if linger is not None and not isinstance(task, MazeTask):
+            raise InputError(f"--linger applies only in the ant mazes, not in {task.name}.")
         recipe = generating.Recipe(task, config.data, config.task.goal, source)
         with launch.generating(recipe) as report:
             path = Path(out).expanduser() if out else generating.cached(recipe, report)

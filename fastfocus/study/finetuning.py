@@ -58,9 +58,13 @@ def variant_of(lane: Lane, config: Config, mixer: Mixer) -> Variant:
         "pool_size": np.int32(pool.size or config.pool_size),
         "pool_until": np.int32(pool.until or MAX_COUNT),
     }
-    knobs = Knobs.of(at_point(config, lane.sweep))
-    actor_rate = knobs.actor_rate * config.online.actor_rate_factor
-    return Variant(knobs=knobs.replace(actor_rate=actor_rate), **values)
+    knobs, online = Knobs.of(at_point(config, lane.sweep)), config.online
+    knobs = knobs.replace(
+        actor_rate=knobs.actor_rate * online.actor_rate_factor,
+        critic_rate=knobs.critic_rate * online.critic_rate_factor,
+        target_entropy=knobs.target_entropy * online.target_entropy_factor,
+    )
+    return Variant(knobs=knobs, **values)
 
 
 def state_template(bench: Bench, tuning: FineTuning, lane: Lane) -> OnlineState:

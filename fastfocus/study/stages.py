@@ -90,7 +90,7 @@ def evaluate_starts(job: Job, saved: Sequence[Snapshot]) -> None:
         show(done)
         for step in sorted({each.step for each in lacking}):
             final = step == config.offline.steps
-            episodes = (final and config.evaluation.final_episodes) or config.evaluation.episodes
+            episodes = config.evaluation.count(final)
             here = [each for each in lacking if each.step == step]
             stream = Stream.OFFLINE_EVALUATION
             for rows, outcome in job.scorer.play_saved(here, stream, episodes, job.stopper.check):

@@ -127,8 +127,7 @@ class Driver:
         self.prune()
 
     def episodes(self) -> int:
-        settings = self.job.config.evaluation
-        return (self.step == self.schedule.total and settings.final_episodes) or settings.episodes
+        return self.job.config.evaluation.count(final=self.step == self.schedule.total)
 
     def logs_training(self) -> bool:
         on_time = self.step % self.job.config.log_every == 0 or self.step == self.schedule.total

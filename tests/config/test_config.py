@@ -25,6 +25,11 @@ def test_paper_is_focuss_protocol():
     assert dataclasses.astuple(config.online)[:2] == (200_000, 1250)
 
 
+def test_small_is_calql_with_no_cloning():
+    agent = fastfocus.load_config("small").agent
+    assert (agent.kind, agent.heads, agent.subset, agent.cloning) == ("calql", 10, 2, 0)
+
+
 def test_quick_pulls_at_least_30_times():
     config = fastfocus.load_config()
     assert (config.online.steps - config.online.warmup) // config.road.period >= 30

@@ -48,11 +48,36 @@ def test_layout_recipe_and_cache():
     )
 
 
+def test_linger_cuts_each_episode_after_it_arrives():
+    def episodes(**options):
+        with h5py.File(fastfocus.generate_dataset(rows=3003, quiet=True, **options)) as file:
+            ends = np.flatnonzero(file["timeouts"]) + 1
+            assert ends[-1] == 3003
+            return np.split(np.c_[file["infos/goal"], file["observations"]], ends[:-1])
+
+    whole, cut = episodes(), episodes(linger=200)
+    assert len(cut) > len(whole) == 3
+    for long, short in zip(whole, cut, strict=False):
+        arrival = np.argmax(np.linalg.norm(long[:, :2] - long[:, 2:4], axis=1) <= 0.5)
+        np.testing.assert_array_equal(short, long[: arrival + 200] if arrival else long)
+
+
+def test_linger_is_refused_outside_the_mazes():
+    with pytest.raises(fastfocus.InputError, match="only in the ant mazes"):
+        fastfocus.generate_dataset("Hopper-v5", policy="random", linger=5, quiet=True)
+
+
 def test_the_cache_key_covers_all_that_makes_the_rows():
     base = generating.Recipe(find_task("antmaze-umaze"), Data(), "d4rl", generating.walker_source())
     changes = [
         {"data": Data(**{key: value})}
-        for key, value in [("rows", 5), ("seed", 1), ("noise", 0.1), ("physics", "mjx")]
+        for key, value in {
+            "rows": 5,
+            "seed": 1,
+            "noise": 0.1,
+            "linger": 9,
+            "physics": "mjx",
+        }.items()
     ]
     changes += [{}, {"goal": "wsrl"}, {"source": generating.random_source(8)}]
     changes += [{"task": dataclasses.replace(base.task, maze=find_task("antmaze-large-play").maze)}]

@@ -9,7 +9,9 @@ import pytest
 import fastfocus
 from fastfocus import audit, evaluate, finetune
 from fastfocus.focus.footprints import Audit
+from fastfocus.replay.mixing import Mixer
 from fastfocus.runs.lane import Lane
+from fastfocus.study.finetuning import variant_of
 from tests.support import (
     DATA,
     SAMPLE,
@@ -39,6 +41,16 @@ def test_a_plain_fork_repeats_the_run_and_counts_once_in_its_report(unbroken, co
         assert_same_bits(learner, learners(unbroken, "online")[lane])
     (section,) = fastfocus.write_report(copied.path).sections
     assert "2 lanes are in more than one run. Each counts once." in section.notices
+
+
+def test_online_factors_apply_to_swept_values():
+    factors = {"actor_rate_factor": 0.5, "critic_rate_factor": 0.25, "target_entropy_factor": 2}
+    config = fastfocus.load_config("paper", online=factors)
+    lane = Lane(0, 20, "all", "none", "agent.critic_rate=0.004")
+    knobs = variant_of(lane, config, Mixer.of(["none"])).knobs
+    assert [knobs.actor_rate, knobs.critic_rate, knobs.target_entropy] == pytest.approx(
+        [5e-5, 1e-3, -2]
+    )
 
 
 def test_the_grid_compiles_once_and_a_lane_equals_itself_alone(unbroken, tmp_path, caplog):

@@ -185,6 +185,14 @@ def test_the_default_folder_follows_the_settings():
     assert len({made, folder(seeds=3), folder(online={"steps": 20})}) == 3
 
 
+def test_a_command_finds_the_folder_that_the_first_release_gave_it():
+    def folder(**changes):
+        return fastfocus.train_run(seeds=16, dry_run=True, quiet=True, **changes).path.name
+
+    assert folder(physics="mujoco") == "antmaze-umaze-quick-922a96cb"
+    assert folder(physics="mujoco", data={"linger": 50}) != "antmaze-umaze-quick-922a96cb"
+
+
 def test_a_folder_that_cannot_be_used(tmp_path):
     (tmp_path / "audit.csv").write_text("mine")
     with pytest.raises(fastfocus.InputError, match="not from a run"):
