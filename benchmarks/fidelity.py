@@ -1,7 +1,5 @@
-"""How close the simulator is to D4RL's, and how often the walker arrives."""
+"""How close the simulator is to D4RL's."""
 
-import dataclasses
-from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -9,10 +7,6 @@ import numpy as np
 from measuring import Result, markdown
 
 import fastfocus
-from fastfocus.config.settings import Data
-from fastfocus.datasets.collecting import EPISODE_ROWS
-from fastfocus.datasets.generating import Recipe, walker_source
-from fastfocus.sim.tasks import MazeTask, find_task
 
 MAZES = {"umaze": "antmaze-umaze", "medium": "antmaze-medium-play", "large": "antmaze-large-play"}
 KINDS = ("on the floor", "at a wall", "on its back")
@@ -36,26 +30,9 @@ def one_step_errors(physics: str, maze: str) -> Result:
     return row
 
 
-def arrivals() -> Iterator[Result]:
-    for maze, name in MAZES.items():
-        task = find_task(name)
-        assert isinstance(task, MazeTask)
-        task = dataclasses.replace(task, data_starts="S", data_goals="G")
-        (block,) = Recipe(task, Data(rows=100 * EPISODE_ROWS), "d4rl", walker_source()).blocks()
-        rewards = block["rewards"].reshape(100, -1)[:, : task.episode_steps]
-        last = block["observations"].reshape(100, EPISODE_ROWS, -1)[:, -1]
-        yield {
-            "maze": maze,
-            "arrives": f"{rewards.any(1).mean():.0%}",
-            "median steps": int(np.median(rewards.argmax(1)[rewards.any(1)])),
-            "ends on its back": f"{(np.square(last[:, 4:6]).sum(1) > 0.5).mean():.0%}",
-        }
-
-
 if __name__ == "__main__":
     print(
         markdown(
             [one_step_errors(physics, maze) for physics in ("mujoco", "mjx") for maze in MAZES]
         )
     )
-    print(markdown(list(arrivals())))

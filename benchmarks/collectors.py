@@ -1,0 +1,105 @@
+"""How generated data differs from that of the policy which collected D4RL's."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import tyro
+from measuring import Result, markdown
+
+from fastfocus.config.settings import Data
+from fastfocus.datasets.collecting import EPISODE_ROWS
+from fastfocus.datasets.generating import Recipe, Source, walker_source
+from fastfocus.reporting.statistics import Estimate, mean
+from fastfocus.sim.maze import GOAL_RADIUS
+from fastfocus.sim.model import ACTION_SECONDS
+from fastfocus.sim.tasks import MazeTask, find_task
+
+LINGER = 50
+
+
+def d4rl_source(path: Path) -> Source:
+    """Two ReLU layers over all but the ant's place, and the way to go at length 10."""
+    weights = dict(np.load(path))
+
+    def act(key: jax.Array, observation: jax.Array, direction: jax.Array | None) -> jax.Array:
+        assert direction is not None
+        x = jnp.concatenate([observation[2:], 10 * direction / (jnp.linalg.norm(direction) + 1e-8)])
+        for layer in "01":
+            x = jax.nn.relu(x @ weights[f"w{layer}"] + weights[f"b{layer}"])
+        centre, log_std = (x @ weights[f"w_{y}"] + weights[f"b_{y}"] for y in ("mean", "log_std"))
+        return jnp.tanh(centre + jnp.exp(log_std.clip(-20, 2)) * jax.random.normal(key, (8,)))
+
+    return Source("D4RL's policy", act)
+
+
+def ratio(sums: np.ndarray, counts: np.ndarray) -> Estimate:
+    """Of two totals over episodes, with an interval by the delta method."""
+    value = sums.sum() / counts.sum()
+    return mean(value + (sums - value * counts) / counts.mean()).within(0, np.inf)
+
+
+@dataclasses.dataclass(frozen=True)
+class Episodes:
+    """Arrays of (episodes, steps)."""
+
+    observations: np.ndarray
+    rewards: np.ndarray
+    # Whether it has been at the place that it heads for.
+    arrived: np.ndarray
+
+    @classmethod
+    def of(cls, task: MazeTask, source: Source, count: int) -> "Episodes":
+        blocks = list(Recipe(task, Data(rows=count * EPISODE_ROWS), "d4rl", source).blocks())
+        observations, rewards, goals = (
+            np.concatenate([block[name] for block in blocks]).reshape(count, EPISODE_ROWS, -1)
+            for name in ("observations", "rewards", "infos/goal")
+        )
+        there = np.linalg.norm(observations[..., :2] - goals, axis=-1) <= GOAL_RADIUS
+        return cls(observations, rewards[..., 0], there.cumsum(1) > 0)
+
+    def summary(self, linger: int = EPISODE_ROWS) -> Result:
+        """`data.linger` only cuts episodes short, so the same ones serve."""
+        kept, arrives = self.arrived.cumsum(1) <= linger, self.arrived[:, -1]
+        overturned = np.square(self.observations[..., 4:6]).sum(-1) > 0.5
+        walking = (~self.arrived & ~overturned)[:, 1:]
+        speeds = np.linalg.norm(np.diff(self.observations[..., :2], axis=1), axis=-1)
+        shares = {"loitering": self.arrived, "overturned": overturned, "rewarded": self.rewards}
+        return {
+            "arrives, %": mean(100 * arrives).within(0, 100).text(".0f"),
+            "median steps": int(np.median(self.arrived[arrives].argmax(1))),
+            "speed, m/s": ratio((speeds * walking).sum(1), ACTION_SECONDS * walking.sum(1)).text(),
+        } | {
+            f"{name} rows, %": ratio(100 * (rows * kept).sum(1), kept.sum(1)).text(".1f")
+            for name, rows in shares.items()
+        }
+
+
+def main(
+    controller: Path | None = None,
+    envs: tuple[str, ...] = ("antmaze-umaze", "antmaze-medium-diverse"),
+    episodes: int = 300,
+) -> None:
+    """Collects episodes with each policy, by the same recipe and in the same simulator.
+
+    Args:
+        controller: An .npz of D4RL's policy: w0, b0, w1, b1, w_mean, b_mean, w_log_std, b_log_std.
+        envs: The tasks.
+        episodes: For each task and policy.
+    """
+    rows = []
+    for name in envs:
+        task = find_task(name)
+        assert isinstance(task, MazeTask)
+        ours = Episodes.of(task, walker_source(), episodes)
+        found = {"walker": ours.summary(), f"walker, linger {LINGER}": ours.summary(LINGER)}
+        if controller:
+            found["D4RL's policy"] = Episodes.of(task, d4rl_source(controller), episodes).summary()
+        rows += [{"task": name, "collector": label} | row for label, row in found.items()]
+    print(markdown(rows))
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
