@@ -27,7 +27,10 @@ def locate(name: str | os.PathLike[str], task_name: str | None = None) -> Path:
         in_folder = d4rl.usual_folder() / name
         path = in_folder if in_folder.is_file() else d4rl.usual_path(name) or path
     if not path.exists():
-        raise InputError(f"There is no dataset at {path}.")
+        hint = " Download D4RL's file to there, or set D4RL_DATASET_DIR to the folder that has it."
+        raise InputError(
+            f"There is no dataset at {path}.{hint * (path.parent == d4rl.usual_folder())}"
+        )
     if path.is_dir() and not (path / "data" / "metadata.json").is_file():
         raise InputError(f"{path} is a folder, and not a Minari dataset. Name the file itself.")
     return path

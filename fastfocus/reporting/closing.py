@@ -2,7 +2,6 @@
 
 import rich.console
 
-from fastfocus.reporting import statistics
 from fastfocus.reporting.comparisons import mixing_table
 from fastfocus.reporting.results import Results, mean_of_finite
 from fastfocus.reporting.sheet import Sheet, interval_note
@@ -23,7 +22,7 @@ def summary(results: Results) -> Sheet:
                 "variant": results.label(arm),
                 "pretrained": results.estimate(start),
                 "fine-tuned": results.estimate(final),
-                "paired change": statistics.paired(final, start),
+                "paired change": results.difference(final, start),
                 "audit CV": mean_of_finite(results.cv(arm.checkpoint)).within(0, float("inf")),
                 "failed": f"{len(results.failures(arm))} of {len(final)}",
             }

@@ -63,7 +63,7 @@ def against_all(results: Results, burn_in: int) -> Sheet | None:
             and results.last_step(arm) == results.last_step(baseline)
         ):
             own, theirs = (transfers(results, each, burn_in) for each in (arm, baseline))
-            changes = {name: statistics.paired(own[name], theirs[name]) for name in own}
+            changes = {name: results.difference(own[name], theirs[name]) for name in own}
             pairs = len(own["Final"].keys() & theirs["Final"].keys())
             rows.append({"variant": results.label(arm), **changes, "pairs": pairs})
     if not rows:
@@ -91,7 +91,7 @@ def mixing_table(results: Results) -> Sheet | None:
                 "final": results.estimate(finals[arm]),
                 "ROAD minus this": None
                 if arm == road
-                else statistics.paired(finals[road], finals[arm]),
+                else results.difference(finals[road], finals[arm]),
                 "note": "best fixed ratio"
                 if arm in means and means[arm] == max(means.values())
                 else "",

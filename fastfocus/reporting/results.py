@@ -132,6 +132,10 @@ class Results:
         estimate = how(list(values.values()))
         return estimate.within(0, 1) if self.metric == "success" else estimate
 
+    def difference(self, values: dict[int, float], baseline: dict[int, float]) -> Estimate:
+        estimate = statistics.paired(values, baseline)
+        return estimate.within(-1, 1) if self.metric == "success" else estimate
+
     @functools.cached_property
     def audits(self) -> dict[tuple[int, int], Audit]:
         """By (seed, step)."""

@@ -1,13 +1,11 @@
 """The ant mazes as Brax environments, and Brax's 3D viewer."""
 
+import contextlib
+import io
 import types
 import warnings
 from typing import Any
 
-import brax.base
-import brax.envs
-import brax.io.html
-import brax.io.mjcf
 import jax
 import jax.numpy as jnp
 import mujoco
@@ -17,6 +15,12 @@ from fastfocus.sim.interface import State
 from fastfocus.sim.maze import GOAL_RADIUS, Maze
 from fastfocus.sim.model import SUBSTEPS, whole_maze
 from fastfocus.sim.tasks import make_env
+
+with contextlib.redirect_stdout(io.StringIO()):  # Brax imports MJX, which reports on Warp.
+    import brax.base
+    import brax.envs
+    import brax.io.html
+    import brax.io.mjcf
 
 
 class BraxEnv(brax.envs.Env):

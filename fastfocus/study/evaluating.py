@@ -16,7 +16,7 @@ from fastfocus.files import short_hash
 from fastfocus.loop import devices
 from fastfocus.randomness import Stream
 from fastfocus.reporting import statistics
-from fastfocus.reporting.display import Display
+from fastfocus.reporting.display import Display, counted
 from fastfocus.reporting.results import metric_of
 from fastfocus.reporting.sheet import Sheet, interval_note
 from fastfocus.runs.folder import side_folder
@@ -61,7 +61,8 @@ def _sheet(rows: Sequence[Row]) -> Sheet:
         for (name, step), values in groups.items()
     ]
     note = interval_note(len({row["seed"] for row in rows}))
-    return Sheet("evaluation", f"{rows[0]['episodes']} episodes for each policy", table, note)
+    title = f"{counted(rows[0]['episodes'], 'episode')} for each policy"
+    return Sheet("evaluation", title, table, note)
 
 
 def _write_replay(task: MazeTask, outcome: Outcome, path: Path) -> None:

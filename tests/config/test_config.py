@@ -98,6 +98,7 @@ def test_bad_files(tmp_path, content, cause):
         ("--env antmaze-umase", "Did you mean 'antmaze-umaze'"),
         ("--env Hopper-v5", "needs a --dataset"),
         ("--dataset nowhere.hdf5", "no dataset at"),
+        ("--dataset d4rl", "set D4RL_DATASET_DIR"),
         ("--data.rows 1e9", "needs about"),
         ("--online.steps 2e9", "needs about"),
     ],

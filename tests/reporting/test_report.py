@@ -62,6 +62,12 @@ def test_runs_merge_and_no_seed_counts_twice(unbroken, tmp_path):
     assert paired["AUC"].value == pytest.approx(0.1)
 
 
+def test_a_difference_of_success_rates_stays_in_its_range(unbroken, tmp_path):
+    lanes = seed_of(0, 0.75, all=0.95) | seed_of(1, 0.95, all=0.5)
+    (row,) = summary(Results.of([made_up(tmp_path / "a", unbroken, lanes)])).rows
+    assert row["paired change"] == pytest.approx((-0.125, -1, 1))
+
+
 def test_roads_table_marks_the_best_fixed_ratio(unbroken, tmp_path):
     finals = {
         "none": (0.1, 0.2),
