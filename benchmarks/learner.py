@@ -46,11 +46,9 @@ class Arguments:
 
 def prepared(config: Config) -> tuple[Bench, TrainingData]:
     """With a few generated episodes repeated to the dataset's full size."""
-    task = find_task(config.env or config.default_env)
+    task = find_task(config.generated_env)
     policy = "walker" if isinstance(task, MazeTask) else "random"
-    path = fastfocus.generate_dataset(
-        config.env or config.default_env, rows=8008, policy=policy, quiet=True
-    )
+    path = fastfocus.generate_dataset(config.generated_env, rows=8008, policy=policy, quiet=True)
     few, bench = read_dataset(path, task, check=False), Bench(config, task)
     rows = empty_rows(config.data.rows, few.observation_size, few.actions.shape[1])
     source = np.arange(config.data.rows) % len(few)
@@ -59,7 +57,10 @@ def prepared(config: Config) -> tuple[Bench, TrainingData]:
 
 
 def stepper(config: Config, phase: str) -> tuple[Callable[[int], object], int]:
-    """A function that advances the first wave that the trainer would run, and that wave's size."""
+    """A function that advances the first wave that the trainer would run, and that wave's size.
+
+    Online it counts ticks, in each of which all of a lane's environments take a step.
+    """
     bench, data = prepared(config)
     seeds = config.seed_list
     lanes = (
@@ -81,7 +82,8 @@ def stepper(config: Config, phase: str) -> tuple[Callable[[int], object], int]:
         if phase == "offline":
             state, metrics = offline.updates(state, seeds, [step], count)
         else:
-            state, metrics, _ = online.steps(state, variants, step, count)  # type: ignore[arg-type, assignment]
+            count *= config.online.envs
+            state, metrics = online.steps(state, variants, step, count)  # type: ignore[arg-type, assignment]
         step += count
         return metrics
 
@@ -91,14 +93,14 @@ def stepper(config: Config, phase: str) -> tuple[Callable[[int], object], int]:
 
 def measure(config: Config, phase: str, seconds: float) -> Result:
     advance, lanes = stepper(config, phase)
-    rate = steady_rate(advance, seconds)
+    rate, tick = steady_rate(advance, seconds), config.online.envs if phase == "online" else 1
     return {
         "device": devices.describe(),
         "lanes_at_once": lanes,
         "matrix_ceiling_flops": matrix_ceiling(),
         "peak_device_bytes": (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use"),
         "compile_seconds": rate["compile_seconds"],
-        "lane_steps_per_second": lanes * rate["steps_per_second"],
+        "lane_steps_per_second": lanes * tick * rate["steps_per_second"],
     }
 
 

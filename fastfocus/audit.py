@@ -9,7 +9,14 @@ import tyro
 
 import fastfocus
 from fastfocus.command_line import command, parse
-from fastfocus.config.settings import Focus
+from fastfocus.config.settings import Definition, Focus
+
+
+@dataclasses.dataclass(frozen=True)
+class FocusArguments:
+    # The audit as FOCUS's authors' program computes it, or as the paper's equations state it. None
+    # means the run's own, and the authors' for WSRL's checkpoints.
+    definition: Definition | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,12 +39,13 @@ class Arguments:
     out: Path | None = None
     # Print nothing but errors.
     quiet: bool = False
+    focus: FocusArguments = FocusArguments()
 
 
 @command
 def main(argv: list[str]) -> None:
     arguments = parse(Arguments, argv, "audit")
-    fastfocus.audit_checkpoints(**vars(arguments))
+    fastfocus.audit_checkpoints(**dataclasses.asdict(arguments))
 
 
 if __name__ == "__main__":

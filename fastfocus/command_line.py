@@ -56,6 +56,8 @@ def _names(kind: Any) -> list[str]:
             "settings": setting_types(),
             "options": [each.name for each in dataclasses.fields(Options)],
         }
+        if field.name not in nested and dataclasses.is_dataclass(field.type):
+            nested[field.name] = [f"{field.name}.{x.name}" for x in dataclasses.fields(field.type)]
         names += nested.get(field.name, [field.name])
     return names
 

@@ -22,15 +22,20 @@ class Arguments:
 
     # Run folders, checkpoints inside them, or WSRL's checkpoints.
     runs: tyro.conf.Positional[tuple[Path, ...]]
+    # Go on with this fork, by the settings stored there. A larger step count extends it.
+    resume: Path | None
     settings: Settings
     options: RunOptions
 
 
 @command
 def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "finetune", Arguments((), Config(), Options()))
+    arguments = parse(Arguments, argv, "finetune", Arguments((), None, Config(), Options()))
     finetune_run(
-        arguments.runs, **vars(arguments.options), **given_settings(arguments.settings, argv)
+        arguments.runs,
+        resume=arguments.resume,
+        **vars(arguments.options),
+        **given_settings(arguments.settings, argv),
     )
 
 

@@ -2,10 +2,11 @@
 
 import dataclasses
 import sys
+from pathlib import Path
 
 from fastfocus.api import train_run
 from fastfocus.command_line import RunOptions, Settings, command, given_settings, parse
-from fastfocus.config.loading import DEFAULT_PRESET, load_config
+from fastfocus.config.loading import load_config
 from fastfocus.config.options import Options
 
 
@@ -17,16 +18,22 @@ class Arguments:
     """
 
     # A preset (quick, small, paper, calql, road, rlpd, and the three *-locomotion) or a TOML file.
-    config: str
+    # None means quick.
+    config: str | None
+    # Go on with this run folder, by the settings stored there. A larger step count extends it.
+    resume: Path | None
     settings: Settings
     options: RunOptions
 
 
 @command
 def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "train", Arguments(DEFAULT_PRESET, load_config(), Options()))
+    arguments = parse(Arguments, argv, "train", Arguments(None, None, load_config(), Options()))
     train_run(
-        arguments.config, **vars(arguments.options), **given_settings(arguments.settings, argv)
+        arguments.config,
+        resume=arguments.resume,
+        **vars(arguments.options),
+        **given_settings(arguments.settings, argv),
     )
 
 

@@ -14,7 +14,7 @@ class Batch(flax.struct.PyTreeNode):
     next_observations: jax.Array
     # After the reward transform.
     rewards: jax.Array
-    # 0 where the task ended, else 1.
+    # 0 where the task ended, else 1. In a row that joins k steps, discount^(k - 1) for 1.
     masks: jax.Array
     # Discounted return to go; -inf until the row's episode has ended.
     returns: jax.Array

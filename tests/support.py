@@ -1,5 +1,9 @@
 """Small settings and helpers that many tests share."""
 
+import itertools
+import os
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -7,11 +11,17 @@ from pathlib import Path
 import h5py
 import jax
 import numpy as np
+import pytest
 
 import fastfocus
-from fastfocus.runs import snapshots
+from fastfocus.files import CONFIGS, ENVS
+from fastfocus.runs import checkpoints, snapshots
+from fastfocus.runs.migration import resume_point_from_format_1
 from fastfocus.runs.tables import COLUMNS
 from fastfocus.study.bench import Bench
+from fastfocus.study.finetuning import Group, build, state_template
+from fastfocus.study.stopping import Stopper
+from fastfocus.transitions import Batch, Rewards
 
 DATA = Path(__file__).parent / "data"
 SAMPLE = DATA / "umaze_sample.hdf5"
@@ -39,6 +49,53 @@ def learners(run, phase):
     latest = {each.lane: each for each in snapshots.of_run(run, phase)}
     stacked = snapshots.load(list(latest.values()), Bench(run.config, run.manifest.task).template)
     return {lane: [x[row] for x in jax.tree.leaves(stacked)] for row, lane in enumerate(latest)}
+
+
+def online_state(run):
+    """The last resume point of the first online wave."""
+    name, lanes = next(each for each in run.manifest.waves.items() if each[1][0].phase == "online")
+    bench = Bench(run.config, run.manifest.task)
+    tuning = build(bench, bench.env, Rewards(1, 0, 0, False), 1, Group.of(lanes[0]))
+    return checkpoints.restore(
+        run.resume_points(name)[run.config.online.steps],
+        state_template(bench, tuning, lanes[0]),
+        upgrade=resume_point_from_format_1,
+    )
+
+
+def replay_of(run):
+    state = online_state(run)
+    return Batch.unpack(state.buffer.rows, state.env.observation.shape[-1])
+
+
+def stop_at_check(monkeypatch, number, sent=signal.SIGTERM):
+    """Sends this process a real signal just before its `number`th look at the stop flag."""
+    looks, check = itertools.count(1), Stopper.check
+
+    def signalled(self, *arguments):
+        if next(looks) == number:
+            signal.raise_signal(sent)
+        check(self, *arguments)
+
+    monkeypatch.setattr(Stopper, "check", signalled)
+
+
+def run_with_stops(out, every, **changes):
+    """Stops and resumes until the run is done. Returns it, and the steps that it resumed from."""
+    points = set()
+    for sent in itertools.islice(
+        itertools.cycle([signal.SIGTERM, signal.SIGUSR1, signal.SIGINT]), 50
+    ):
+        with pytest.MonkeyPatch.context() as patch:
+            stop_at_check(patch, every, sent)
+            try:
+                return tiny(out, **changes), points
+            except fastfocus.Stopped as stop:
+                assert sent.name in str(stop)
+        points |= {
+            (path.parent.name, int(path.name)) for path in out.glob("checkpoints/resume/*/*")
+        }
+    raise AssertionError("The run makes no progress.")
 
 
 def assert_same_bits(ours, theirs):
@@ -75,3 +132,14 @@ def write_hdf5(path, columns, **options):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def edited_package(file, old, new):
+    """The environment for a process that imports a copy of fastfocus with one edit."""
+    package = shutil.copytree(Path(fastfocus.__file__).parent, Path("edited", "fastfocus"))
+    for folder in (ENVS, CONFIGS):
+        shutil.copytree(folder, package / folder.name, dirs_exist_ok=True)
+    text = (package / file).read_text()
+    assert text.count(old) == 1
+    (package / file).write_text(text.replace(old, new))
+    return os.environ | {"PYTHONPATH": str(package.parent.resolve())}

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from fastfocus.agents import losses
 from fastfocus.agents.ensemble import draw_heads, regress, target_minimum
-from fastfocus.agents.learner import Knobs, Learner, Metrics
+from fastfocus.agents.learner import Knobs, Learner, Metrics, cloning_loss
 from fastfocus.agents.networks import Networks, Params, Scaling
 from fastfocus.transitions import Batch
 
@@ -49,9 +49,8 @@ class Iql:
             policy = networks.policy(actor, batch.observations)
             log_probs, weights = policy.log_prob(batch.actions), advantages(params["value"])
             improve = losses.advantage_weighted(log_probs, weights, knobs.advantage_scale)
-            return improve + knobs.cloning * losses.cloning(
-                policy.mode, batch.actions, batch.offline
-            )
+            noise = jax.random.normal(jax.random.fold_in(key, 1), batch.actions.shape)
+            return improve + knobs.cloning * cloning_loss(settings, policy, noise, batch)
 
         actor_loss, actor_gradient = jax.value_and_grad(loss)(params["actor"])
         next_values = networks.head(params["value"], batch.next_observations)

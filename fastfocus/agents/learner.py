@@ -10,39 +10,36 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from fastfocus.agents import losses
 from fastfocus.agents.networks import Networks, Params, Scaling
 from fastfocus.agents.policy import Policy
-from fastfocus.config.settings import TRACED, Config
+from fastfocus.config.loading import settings_where
+from fastfocus.config.settings import Agent, Config
 from fastfocus.transitions import Batch
 
 _ADAM = optax.scale_by_adam()
 
 
 class Knobs(flax.struct.PyTreeNode):
-    """One lane's values of the settings in `TRACED`."""
+    """One lane's values of the traced settings, as attributes: `knobs.polyak` is agent.polyak."""
 
-    actor_rate: jax.Array
-    critic_rate: jax.Array
-    temperature_rate: jax.Array
-    multiplier_rate: jax.Array
-    polyak: jax.Array
-    target_entropy: jax.Array
-    target_gap: jax.Array
-    cloning: jax.Array
-    expectile: jax.Array
-    advantage_scale: jax.Array
-    window: jax.Array
-    exploration: jax.Array
-    kappa: jax.Array
-    period: jax.Array
+    values: dict[str, Any]
 
     @classmethod
     def of(cls, config: Config) -> "Knobs":
-        values: dict[str, Any] = {}  # NumPy's, so that lanes can be stacked on the host.
-        for name in TRACED:
+        values = {}  # NumPy's, so that lanes can be stacked on the host.
+        for name in settings_where(lambda each: each.traced):
             value = operator.attrgetter(name)(config)
             values[name.partition(".")[2]] = (np.int32 if type(value) is int else np.float32)(value)
-        return cls(**values)
+        return cls(values)
+
+    def __getattr__(self, name: str) -> jax.Array:
+        if name not in vars(self).get("values", ()):
+            raise AttributeError(f"There is no traced setting called '{name}'.")
+        return self.values[name]
+
+    def times(self, **factors: float) -> "Knobs":
+        return Knobs(self.values | {name: self.values[name] * by for name, by in factors.items()})
 
     def rate(self, part: str) -> jax.Array:
         return getattr(self, f"{'critic' if part == 'value' else part}_rate")
@@ -111,6 +108,13 @@ class Metrics(flax.struct.PyTreeNode):
     @classmethod
     def zeros(cls) -> "Metrics":
         return cls(*jnp.zeros(8))
+
+
+def cloning_loss(settings: Agent, policy: Policy, noise: jax.Array, batch: Batch) -> jax.Array:
+    """The term that holds the policy near the batch's actions, before its weight."""
+    own = policy.mode if settings.cloning_action == "mode" else policy.sample(noise)[0]
+    cloned = batch.offline if settings.cloning_rows == "offline" else jnp.ones_like(batch.offline)
+    return losses.cloning(own, batch.actions, cloned)
 
 
 class Algorithm(Protocol):

@@ -48,14 +48,14 @@ def soft_actor(q: jax.Array, log_probs: jax.Array, temperature: jax.Array) -> ja
     return (temperature * log_probs - q).mean()
 
 
-def cloning(modes: jax.Array, actions: jax.Array, offline: jax.Array) -> jax.Array:
-    """mean |mode - a|^2 over the offline rows; 0 if there are none.
+def cloning(own: jax.Array, stored: jax.Array, cloned: jax.Array) -> jax.Array:
+    """mean |the policy's action - the row's|^2 over the `cloned` rows; 0 if there are none.
 
     WSRL's optional term is the likelihood of a. Under a tanh that is ruled by the many actions
     that were clipped to +-1, and the mode that it gives does not walk.
     """
-    chex.assert_equal_shape([modes, actions])
-    return (offline * jnp.square(modes - actions).sum(-1)).sum() / jnp.maximum(offline.sum(), 1)
+    chex.assert_equal_shape([own, stored])
+    return (cloned * jnp.square(own - stored).sum(-1)).sum() / jnp.maximum(cloned.sum(), 1)
 
 
 def lagrange(raw: jax.Array, slack: jax.Array) -> jax.Array:

@@ -19,10 +19,11 @@ Result = TypeVar("Result")
 _GAIN = math.sqrt(2)
 
 
-def _output(size: int, name: str) -> nn.Dense:
+def _output(size: int, name: str, settings: Agent) -> nn.Dense:
     # Q is near -500, where reduced precision steps by whole numbers.
-    init = nn.initializers.orthogonal(_GAIN)
-    return nn.Dense(size, kernel_init=init, precision="highest", name=name)
+    init = nn.initializers.orthogonal(settings.output_gain)
+    bias = nn.initializers.constant(settings.initial_log_std if name == "spread" else 0.0)
+    return nn.Dense(size, kernel_init=init, bias_init=bias, precision="highest", name=name)
 
 
 class Trunk(nn.Module):
@@ -50,7 +51,7 @@ class Head(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         rows = x.reshape(-1, x.shape[-1])
         features = Trunk(self.settings.critic_hidden, self.settings, name="trunk")(rows)
-        return _output(1, "output")(features).reshape(x.shape[:-1])
+        return _output(1, "output", self.settings)(features).reshape(x.shape[:-1])
 
 
 class Actor(nn.Module):
@@ -60,11 +61,12 @@ class Actor(nn.Module):
     @nn.compact
     def __call__(self, observations: jax.Array) -> Policy:
         features = Trunk(self.settings.actor_hidden, self.settings, name="trunk")(observations)
-        mean = _output(self.action_size, "output")(features)
+        mean = _output(self.action_size, "output", self.settings)(features)
         if self.settings.state_std:
-            log_std = _output(self.action_size, "spread")(features)
+            log_std = _output(self.action_size, "spread", self.settings)(features)
         else:
-            log_std = self.param("log_std", nn.initializers.zeros, (self.action_size,))
+            start = nn.initializers.constant(self.settings.initial_log_std)
+            log_std = self.param("log_std", start, (self.action_size,))
         if self.settings.kind == "iql":
             return Policy(jnp.tanh(mean), log_std.clip(-5, 2), squashed=False)
         return Policy(mean, log_std.clip(math.log(1e-5), math.log(10)))

@@ -7,15 +7,12 @@ from fastfocus.agents.sac import Sac
 from fastfocus.config.settings import Config
 
 
+def learner_class(config: Config) -> type[Iql] | type[Sac]:
+    return Iql if config.agent.kind == "iql" else Sac
+
+
 def make_algorithm(config: Config, observation_size: int, action_size: int) -> Algorithm:
-    networks = Networks(config.agent, observation_size, action_size)
-    return (
-        Iql(networks)
-        if config.agent.kind == "iql"
-        else Sac(
-            networks,
-            config.online.actor_rows == "all",
-            config.online.idle_ticks,
-            config.online.penalty,
-        )
-    )
+    networks, online = Networks(config.agent, observation_size, action_size), config.online
+    if learner_class(config) is Iql:
+        return Iql(networks)
+    return Sac(networks, online.actor_rows == "all", online.idle_ticks, online.penalty)

@@ -13,7 +13,7 @@ import optax
 
 from fastfocus.agents import losses
 from fastfocus.agents.ensemble import draw_heads, regress, target_minimum
-from fastfocus.agents.learner import Knobs, Learner, Metrics, Model
+from fastfocus.agents.learner import Knobs, Learner, Metrics, Model, cloning_loss
 from fastfocus.agents.networks import Networks, Params, Scaling
 from fastfocus.agents.penalty import PenaltyDraws, soft_maxima
 from fastfocus.blocks import map_blocks
@@ -148,7 +148,7 @@ class Sac:
             fixed = jax.lax.stop_gradient(actions)
             q, slope = self._value_and_slope(params["critic"], batch.observations, fixed)
             q += (slope * (actions - fixed)).sum(-1)  # Zero, but it carries Q's gradient.
-            clone = losses.cloning(policy.mode, batch.actions, batch.offline)
+            clone = cloning_loss(networks.settings, policy, draws.noise, batch)
             return losses.soft_actor(q, log_probs, temperature) + knobs.cloning * clone
 
         actor_loss, actor_gradient = jax.value_and_grad(loss)(params["actor"])

@@ -1,38 +1,31 @@
 """Refuses impossible settings, before anything compiles."""
 
-from fastfocus.config.loading import flatten, whole_number
+from fastfocus.config.declaring import MAX_COUNT
+from fastfocus.config.loading import declarations, flatten, whole_number
 from fastfocus.config.settings import Config
 from fastfocus.config.variants import Pool, at_point, canonical, sweep_points
 from fastfocus.errors import InputError
 
-# Steps and rows are 32-bit on the device.
-MAX_COUNT = 2_000_000_000
 MAX_LANES = 100_000
 MAX_CHECKPOINTS = 10_000
 
-_MAY_BE_ZERO = ("first_seed", "data.seed", "offline.steps", "offline.first_checkpoint")
-_MAY_BE_ZERO += ("online.steps", "online.warmup", "road.period")  # type: ignore[assignment]
-_SIGNED = ("task.reward_bias", "agent.target_entropy", "agent.target_gap")
-_SHARES = ("agent.polyak", "agent.expectile", "road.arms")
-_POSITIVE = ("task.reward_scale", "agent.temperature", "agent.last_gain")
-_MAY_BE_EMPTY = ("checkpoints", "sweep")
-
 
 def _check_ranges(config: Config) -> None:
+    defaults = flatten(Config())
     for name, setting in flatten(config).items():
-        if setting == () and name not in _MAY_BE_EMPTY:
+        if setting == () != defaults[name]:
             raise InputError(f"{name} needs at least one value.")
+        declared = declarations()[name]
         for value in setting if isinstance(setting, tuple) else [setting]:
-            if type(value) not in (int, float) or name in _SIGNED:
+            if type(value) not in (int, float):
                 continue
-            lowest = 1 if type(value) is int and name not in _MAY_BE_ZERO else 0
-            highest = 1 if name in _SHARES else MAX_COUNT
-            if name in _POSITIVE and value <= 0:
+            lowest = int(type(value) is int) if declared.lowest is None else declared.lowest
+            if declared.positive and value <= 0:
                 raise InputError(f"{name} must be above 0, not {value}.")
             if value < lowest:
                 raise InputError(f"{name} must be at least {lowest}, not {value}.")
-            if value > highest:
-                raise InputError(f"{name} must be at most {highest:,}, not {value:,}.")
+            if value > declared.highest:
+                raise InputError(f"{name} must be at most {declared.highest:,}, not {value:,}.")
 
 
 def kept_steps(config: Config) -> list[int]:

@@ -9,31 +9,46 @@ import os
 import tomllib
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from fastfocus.config.declaring import Declaration
 from fastfocus.config.settings import Config
 from fastfocus.errors import InputError, unknown
 from fastfocus.files import CONFIGS, read_text
 
 DEFAULT_PRESET = "quick"
+ConfigSource = Config | str | os.PathLike[str]
 
 
 def presets() -> list[str]:
     return sorted(path.stem for path in CONFIGS.glob("*.toml"))
 
 
+def _fields(section: Any = Config, prefix: str = "") -> Iterator[tuple[str, Any, Declaration]]:
+    kinds = typing.get_type_hints(section)
+    for field in dataclasses.fields(section):
+        if dataclasses.is_dataclass(kinds[field.name]):
+            yield from _fields(kinds[field.name], f"{field.name}.")
+        else:
+            yield prefix + field.name, kinds[field.name], field.metadata["declaration"]
+
+
 @functools.cache
 def setting_types() -> dict[str, Any]:
     """The type of every setting, by its dotted name."""
-    found: dict[str, Any] = {}
-    for name, kind in typing.get_type_hints(Config).items():
-        if dataclasses.is_dataclass(kind):
-            found |= {f"{name}.{key}": inner for key, inner in typing.get_type_hints(kind).items()}
-        else:
-            found[name] = kind
-    return found
+    return {name: kind for name, kind, _ in _fields()}
+
+
+@functools.cache
+def declarations() -> dict[str, Declaration]:
+    """What every setting declares, by its dotted name."""
+    return {name: declaration for name, _, declaration in _fields()}
+
+
+def settings_where(wanted: Callable[[Declaration], bool]) -> list[str]:
+    return [name for name, declaration in declarations().items() if wanted(declaration)]
 
 
 def whole_number(value: Any) -> int:
@@ -102,7 +117,7 @@ def override(config: Config, changes: Mapping[str, Any]) -> Config:
     return config
 
 
-def _read(path: Path, base: str | None) -> Config:
+def _read(path: Path, base: str | None) -> dict[str, Any]:
     try:
         values = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
@@ -110,24 +125,30 @@ def _read(path: Path, base: str | None) -> Config:
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
     base = values.pop("preset", base)
     try:
-        return override(Config() if base is None else _preset(str(base)), values)
+        override(Config(), values)
+        return ({} if base is None else _preset(str(base))) | flatten(values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _preset(name: str) -> Config:
+def _preset(name: str) -> dict[str, Any]:
     if name not in presets():
         raise unknown("preset", name, presets())
-    return dataclasses.replace(_read(CONFIGS / f"{name}.toml", None), preset=name)
+    return _read(CONFIGS / f"{name}.toml", None) | {"preset": name}
 
 
-def load_config(config: Config | str | os.PathLike[str] = DEFAULT_PRESET, **changes: Any) -> Config:
+def stated_settings(config: ConfigSource) -> dict[str, Any]:
+    """Those that a preset or a file states, as opposed to leaving them at their defaults."""
+    if isinstance(config, Config):
+        return flatten(config)
+    name, path = os.fspath(config), Path(config).expanduser()
+    is_file = name not in presets() and (path.is_file() or path.suffix or len(path.parts) > 1)
+    return _read(path, DEFAULT_PRESET) if is_file else _preset(name)
+
+
+def load_config(config: ConfigSource = DEFAULT_PRESET, **changes: Any) -> Config:
     """A preset by name, or a TOML file, with changes such as `online={"steps": 1000}`.
 
     A file starts from the preset that its `preset` key names, or else from the default one.
     """
-    if not isinstance(config, Config):
-        name, path = os.fspath(config), Path(config).expanduser()
-        is_file = name not in presets() and (path.is_file() or path.suffix or len(path.parts) > 1)
-        config = _read(path, DEFAULT_PRESET) if is_file else _preset(name)
-    return override(config, changes)
+    return override(Config(), stated_settings(config) | flatten(changes))

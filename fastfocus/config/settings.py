@@ -1,183 +1,213 @@
 """Every setting of a run. The defaults are FOCUS's protocol; a preset states its differences.
 
-The comment above a setting is its `--help` text. A stored run that lacks a setting gets the
-default, so a new setting's default must keep the behaviour from before it existed. List it in
-`ADDED` too.
+The comment above a setting is its `--help` text, and `setting(...)` declares all else about it.
+A stored run that lacks a setting gets the default, so a new setting's default must keep the
+behaviour from before it existed, or else `runs/migration.py` must supply the old value.
 """
 
 import dataclasses
+import math
 from typing import Literal
 
 from tyro.conf import Suppress
 
+from fastfocus.config.declaring import Affects, setting
+
 Physics = Literal["auto", "mjx", "mujoco"]
+Definition = Literal["authors", "equations"]
+
+DATA, PRETRAINING, FINE_TUNING = Affects.DATA, Affects.PRETRAINING, Affects.FINE_TUNING
+MEASUREMENT, SELECTION, LABELS = Affects.MEASUREMENT, Affects.SELECTION, Affects.LABELS
 
 
 @dataclasses.dataclass(frozen=True)
 class Data:
     # Rows to generate.
-    rows: int = 1_000_000
+    rows: int = setting(1_000_000, DATA, fixed=True)
     # The data's own seed, so that runs with different --first-seed share a dataset.
-    seed: int = 0
+    seed: int = setting(0, DATA, fixed=True, lowest=0)
     # Standard deviation of the noise added to the collector's actions.
-    noise: float = 0.2
-    # In a maze, end an episode this many steps after the ant reaches the place it heads for. None
-    # runs every episode for 1,001 steps, as D4RL did, and most rows are then of loitering.
-    linger: int | None = None
+    noise: float = setting(0.2, DATA, fixed=True)
+    # In a maze, end an episode this many steps after the ant first reaches the place it heads for.
+    # None runs episodes to their full length. In D4RL's tasks most rows are then of loitering.
+    linger: int | None = setting(None, DATA, fixed=True)
     # Engine that generates it. The C engine gives every device the same data.
-    physics: Physics = "mujoco"
+    physics: Physics = setting("mujoco", DATA, fixed=True)
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    # Where a maze's goal is drawn: as in D4RL, or moved by (-1, -1) as in WSRL's fork of it.
-    goal: Literal["d4rl", "wsrl"] = "d4rl"
+    # Where a maze's moving goal is drawn: as in D4RL, or moved by (-1, -1) as in WSRL's fork of it.
+    goal: Literal["d4rl", "wsrl"] = setting("d4rl", FINE_TUNING)
     # Steps before an episode times out. None means the task's own limit.
-    episode_steps: int | None = None
+    episode_steps: int | None = setting(None, FINE_TUNING)
     # Offline and online rewards both become scale * reward + bias.
-    reward_scale: float = 10.0
+    reward_scale: float = setting(10.0, PRETRAINING, positive=True)
     # See reward-scale.
-    reward_bias: float = -5.0
+    reward_bias: float = setting(-5.0, PRETRAINING, lowest=-math.inf)
     # Also divide the scale by the data's best return minus its worst, as IQL does in locomotion.
-    reward_by_returns: bool = False
+    reward_by_returns: bool = setting(False, PRETRAINING)
 
 
 @dataclasses.dataclass(frozen=True)
 class Agent:
     # calql and cql are SAC with a conservative penalty while pretraining.
-    kind: Literal["calql", "cql", "sac", "iql"] = "calql"
+    kind: Literal["calql", "cql", "sac", "iql"] = setting("calql", PRETRAINING)
     # Critic heads in the ensemble (H).
-    heads: int = 10
+    heads: int = setting(10, PRETRAINING, fixed=True)
     # Heads drawn for each target, and for each penalty (M).
-    subset: int = 2
+    subset: int = setting(2, PRETRAINING)
     # Draw those heads with replacement, as WSRL does.
-    replacement: bool = True
+    replacement: bool = setting(True, PRETRAINING)
     # Widths of each critic head's hidden layers.
-    critic_hidden: tuple[int, ...] = (256, 256, 256, 256)
+    critic_hidden: tuple[int, ...] = setting((256, 256, 256, 256), PRETRAINING, fixed=True)
     # Widths of the actor's hidden layers.
-    actor_hidden: tuple[int, ...] = (256, 256)
+    actor_hidden: tuple[int, ...] = setting((256, 256), PRETRAINING, fixed=True)
     # Put a LayerNorm in each hidden layer.
-    layer_norm: bool = True
+    layer_norm: bool = setting(True, PRETRAINING, fixed=True)
     # Give all heads one output layer, as WSRL does.
-    shared_output: bool = True
+    shared_output: bool = setting(True, PRETRAINING, fixed=True)
     # Gain of the last hidden layer's orthogonal initialisation; the other layers have sqrt 2.
-    last_gain: float = 0.01
+    last_gain: float = setting(0.01, PRETRAINING, positive=True)
+    # Gain of the output layers' orthogonal initialisation. A small one starts Q and actions near 0.
+    output_gain: float = setting(math.sqrt(2), PRETRAINING, positive=True)
+    # The logarithm of the policy's standard deviation at the start.
+    initial_log_std: float = setting(0.0, PRETRAINING, lowest=-5, highest=2)
     # Let the policy's standard deviation depend on the state.
-    state_std: bool = False
+    state_std: bool = setting(False, PRETRAINING, fixed=True)
     # Standardise observations by the dataset's mean and standard deviation.
-    standardize: bool = False
+    standardize: bool = setting(False, PRETRAINING, fixed=True)
     # Type of the hidden layers' products. Outputs, losses and the audit stay float32.
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "bfloat16"] = setting("float32", PRETRAINING)
     # Discount.
-    discount: float = 0.99
+    discount: float = setting(0.99, PRETRAINING)
+    # Rewards in each target, before it bootstraps. Fewer are used where an episode ends.
+    n_step: int = setting(1, PRETRAINING, highest=1000)
     # Step of the target critic towards the critic.
-    polyak: float = 0.005
+    polyak: float = setting(0.005, PRETRAINING, traced=True, highest=1)
     # Adam's rate for the actor.
-    actor_rate: float = 1e-4
+    actor_rate: float = setting(1e-4, PRETRAINING, traced=True)
     # Adam's rate for the critic, and for IQL's value network.
-    critic_rate: float = 3e-4
+    critic_rate: float = setting(3e-4, PRETRAINING, traced=True)
     # Adam's rate for the entropy temperature.
-    temperature_rate: float = 1e-4
+    temperature_rate: float = setting(1e-4, PRETRAINING, traced=True)
     # Adam's rate for the penalty's Lagrange multiplier.
-    multiplier_rate: float = 3e-4
+    multiplier_rate: float = setting(3e-4, PRETRAINING, traced=True)
     # The entropy temperature at the start.
-    temperature: float = 1.0
+    temperature: float = setting(1.0, PRETRAINING, positive=True)
     # Entropy to aim for, per action dimension.
-    target_entropy: float = -1.0
+    target_entropy: float = setting(-1.0, PRETRAINING, traced=True, lowest=-math.inf)
     # Next actions sampled for a target; the best one counts.
-    target_samples: int = 10
+    target_samples: int = setting(10, PRETRAINING)
     # Add the entropy bonus to targets.
-    entropy_backup: bool = False
+    entropy_backup: bool = setting(False, PRETRAINING)
     # What the actor maximises over all heads.
-    actor_value: Literal["min", "mean"] = "min"
+    actor_value: Literal["min", "mean"] = setting("min", PRETRAINING)
     # Actions of each of the three kinds sampled for the penalty.
-    penalty_samples: int = 10
+    penalty_samples: int = setting(10, PRETRAINING)
     # The penalty's gap, which the Lagrange multiplier aims for.
-    target_gap: float = 0.8
+    target_gap: float = setting(0.8, PRETRAINING, traced=True, lowest=-math.inf)
     # A fixed weight for the penalty. None learns it as a Lagrange multiplier.
-    penalty_weight: float | None = None
-    # Weight, in the actor's loss, of the squared distance to the actions of offline rows.
-    cloning: float = 0.0
+    penalty_weight: float | None = setting(None, PRETRAINING)
+    # Weight, in the actor's loss, of the squared distance from the policy's action to a row's.
+    cloning: float = setting(0.0, PRETRAINING, traced=True)
+    # The rows that are cloned. Only `all` holds the policy equally under every mixing rule.
+    cloning_rows: Literal["offline", "all"] = setting("offline", PRETRAINING)
+    # The policy's action in the cloning term: its mode, or a sample.
+    cloning_action: Literal["mode", "sample"] = setting("mode", PRETRAINING)
     # IQL's expectile.
-    expectile: float = 0.9
+    expectile: float = setting(0.9, PRETRAINING, traced=True, highest=1)
     # IQL's inverse temperature for advantages.
-    advantage_scale: float = 10.0
+    advantage_scale: float = setting(10.0, PRETRAINING, traced=True)
 
 
 @dataclasses.dataclass(frozen=True)
 class Offline:
     # Updates. Raise it to extend a run.
-    steps: int = 900_000
+    steps: int = setting(900_000, MEASUREMENT, fixed=True, extends=True, lowest=0)
     # Rows per update.
-    batch_size: int = 256
+    batch_size: int = setting(256, PRETRAINING, fixed=True)
     # Keep, evaluate and audit a checkpoint at each multiple of this, and at the last update.
-    checkpoint_every: int = 50_000
+    checkpoint_every: int = setting(50_000, MEASUREMENT, fixed=True)
     # Keep no checkpoint before this update, except the last.
-    first_checkpoint: int = 550_000
+    first_checkpoint: int = setting(550_000, MEASUREMENT, fixed=True, lowest=0)
     # Evaluate at each multiple of this.
-    eval_every: int = 50_000
+    eval_every: int = setting(50_000, MEASUREMENT, fixed=True)
 
 
 @dataclasses.dataclass(frozen=True)
 class Online:
-    # Environment steps per lane, warm-up included. Raise it to extend a run.
-    steps: int = 200_000
+    # Environment steps per lane, over all its environments, warm-up included.
+    # Raise it to extend a run.
+    steps: int = setting(200_000, FINE_TUNING, extends=True, lowest=0)
     # Steps that only fill the replay buffer.
-    warmup: int = 1250
+    warmup: int = setting(1250, FINE_TUNING, lowest=0)
     # Act uniformly at random during the warm-up.
-    random_warmup: bool = False
-    # Critic updates per step, each on its own slice of the batch.
-    utd: int = 4
-    # Rows per step, over all the slices.
-    batch_size: int = 1024
+    random_warmup: bool = setting(False, FINE_TUNING)
+    # Environments that a lane steps together.
+    envs: int = setting(1, FINE_TUNING, highest=10_000)
+    # Environment steps for each round of updates. The papers have 1.
+    steps_per_update: int = setting(1, FINE_TUNING)
+    # Critic updates in a round, each on its own slice of the batch.
+    utd: int = setting(4, FINE_TUNING)
+    # Rows in a round of updates, over all the slices.
+    batch_size: int = setting(1024, FINE_TUNING)
     # Factor on the actor's rate while fine-tuning.
-    actor_rate_factor: float = 1.0
+    actor_rate_factor: float = setting(1.0, FINE_TUNING)
     # Factor on the critic's rate while fine-tuning.
-    critic_rate_factor: float = 1.0
+    critic_rate_factor: float = setting(1.0, FINE_TUNING)
     # Factor on the target entropy while fine-tuning.
-    target_entropy_factor: float = 1.0
+    target_entropy_factor: float = setting(1.0, FINE_TUNING)
     # Rows the actor learns from: the whole batch, or its last slice.
-    actor_rows: Literal["all", "last"] = "all"
+    actor_rows: Literal["all", "last"] = setting("all", FINE_TUNING)
     # Tick each optimiser with a zero gradient when another learns, as WSRL does.
-    idle_ticks: bool = True
+    idle_ticks: bool = setting(True, FINE_TUNING)
     # Keep Cal-QL's or CQL's penalty while fine-tuning.
-    penalty: bool = False
+    penalty: bool = setting(False, FINE_TUNING)
     # Evaluate at each multiple of this, and at the last step.
-    eval_every: int = 5000
+    eval_every: int = setting(5000, MEASUREMENT)
+
+    @property
+    def first_update(self) -> int:
+        """The environment steps that a lane has taken when it first learns."""
+        return -(-(self.warmup + self.steps_per_update) // self.envs) * self.envs
 
 
 @dataclasses.dataclass(frozen=True)
 class Road:
     # Offline shares to choose among. `uniform` draws from them; `decreasing` spans them.
-    arms: tuple[float, ...] = (0.1, 0.2, 0.3, 0.4, 0.5)
+    arms: tuple[float, ...] = setting((0.1, 0.2, 0.3, 0.4, 0.5), FINE_TUNING, highest=1)
     # Pulls remembered (tau).
-    window: int = 1000
+    window: int = setting(1000, FINE_TUNING, traced=True)
     # Weight of the exploration bonus (c). Rewards are in Q's units, so scale it with them.
-    exploration: float = 2.0
+    exploration: float = setting(2.0, FINE_TUNING, traced=True)
     # Weight of the online term in the bandit's reward (kappa).
-    kappa: float = 1.0
-    # Steps per pull. 0 pulls once per episode.
-    period: int = 0
+    kappa: float = setting(1.0, FINE_TUNING, traced=True)
+    # Environment steps per pull. 0 pulls once per episode of a lane's first environment.
+    period: int = setting(0, FINE_TUNING, traced=True, lowest=0)
     # Rows from each buffer that a pull is scored on.
-    rows: int = 512
+    rows: int = setting(512, FINE_TUNING)
 
 
 @dataclasses.dataclass(frozen=True)
 class Focus:
+    # The audit as FOCUS's authors' program computes it, which made the paper's tables and
+    # thresholds, or as the paper's equations state it.
+    definition: Definition = setting("authors", FINE_TUNING)
     # Calibration rows; a smaller dataset is used whole.
-    samples: int = 50_000
-    # Heads in the pools low, high and random (K). None means half of them.
-    pool_size: int | None = None
+    samples: int = setting(50_000, FINE_TUNING)
+    # Heads in each pool but `all` and `outliers` (K). None means half of them.
+    pool_size: int | None = setting(None, FINE_TUNING)
     # The pool `outliers` drops heads only when CV is above this.
-    threshold: float = 0.15
+    threshold: float = setting(0.15, FINE_TUNING)
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
     # Episodes per lane.
-    episodes: int = 20
+    episodes: int = setting(20, MEASUREMENT)
     # Episodes per lane at the last step of each phase. None means the same.
-    final_episodes: int | None = None
+    final_episodes: int | None = setting(None, MEASUREMENT)
 
     def count(self, final: bool) -> int:
         return (final and self.final_episodes) or self.episodes
@@ -186,29 +216,30 @@ class Evaluation:
 @dataclasses.dataclass(frozen=True)
 class Config:
     # How many seeds to run side by side.
-    seeds: int = 1
+    seeds: int = setting(1, SELECTION)
     # Seeds count up from this one.
-    first_seed: int = 0
+    first_seed: int = setting(0, SELECTION, lowest=0)
     # An antmaze task, a maze in a .txt file, or a Gymnasium id. None means the task that the
     # dataset names, or else the preset's.
-    env: str | None = None
+    env: str | None = setting(None, LABELS)
     # A D4RL file (.hdf5 or .npz), `d4rl` for the task's file in D4RL's own folder, or
     # minari:ID. None generates the data.
-    dataset: str | None = None
+    dataset: str | None = setting(None, LABELS)
     # auto is MuJoCo's C engine on a CPU and MJX on an accelerator.
-    physics: Physics = "auto"
+    physics: Physics = setting("auto", FINE_TUNING)
     # Pretraining steps to fine-tune from, or `all`. Empty means the last.
-    checkpoints: tuple[str, ...] = ()
-    # Heads that may form targets online: all, low, high, random, outliers or state. Add :K for
-    # a size, +until=STEP for a window and +every=STEPS to audit again, as in low:3+until=20000.
-    pools: tuple[str, ...] = ("all",)
+    checkpoints: tuple[str, ...] = setting((), SELECTION)
+    # Heads that may form targets online: all, low, high, random, outliers, state or low_footprint.
+    # Add :K for a size, +until=STEP for a window and +every=STEPS to audit again, as in
+    # low:3+until=20000.
+    pools: tuple[str, ...] = setting(("all",), SELECTION)
     # How offline rows enter online batches: none, road, fixed:R, uniform, decreasing, balanced,
     # or `table` for the ten rules that ROAD's paper compares.
-    mixing: tuple[str, ...] = ("none",)
+    mixing: tuple[str, ...] = setting(("none",), SELECTION)
     # Settings to vary across fine-tuning lanes, as in agent.critic_rate=1e-4,3e-4.
-    sweep: tuple[str, ...] = ()
+    sweep: tuple[str, ...] = setting((), SELECTION)
     # Write losses and check each lane's health at each multiple of this.
-    log_every: int = 1000
+    log_every: int = setting(1000, SELECTION)
     # The generated dataset, used when no --dataset is given.
     data: Data = Data()
     # The task's goal, time limit and reward.
@@ -226,39 +257,23 @@ class Config:
     # Evaluation, of the policy's mode.
     evaluation: Evaluation = Evaluation()
     # The preset these settings started from.
-    preset: Suppress[str] = "paper"
+    preset: Suppress[str] = setting("paper", LABELS)
     # The task when neither `env` nor the dataset names one.
-    default_env: Suppress[str] = "antmaze-medium-diverse"
+    default_env: Suppress[str] = setting("antmaze-medium-diverse", LABELS)
+    # The task when there is neither `env` nor a dataset. None means `default_env`.
+    default_generated_env: Suppress[str | None] = setting(None, LABELS)
 
     @property
     def seed_list(self) -> list[int]:
         return list(range(self.first_seed, self.first_seed + self.seeds))
 
     @property
+    def generated_env(self) -> str:
+        """The task to generate data for."""
+        return self.env or self.default_generated_env or self.default_env
+
+    @property
     def pool_size(self) -> int:
         if self.focus.pool_size is None:
             return max(self.agent.heads // 2, 1)
         return self.focus.pool_size
-
-
-# Settings newer than the first release. At their defaults they are left out of a run folder's
-# name, so that a command still finds the run that it began before they existed.
-ADDED = ("data.linger", "online.critic_rate_factor", "online.target_entropy_factor")
-
-# Numbers that are traced, not compiled in, and so can differ between lanes.
-TRACED = (
-    "agent.actor_rate",
-    "agent.critic_rate",
-    "agent.temperature_rate",
-    "agent.multiplier_rate",
-    "agent.polyak",
-    "agent.target_entropy",
-    "agent.target_gap",
-    "agent.cloning",
-    "agent.expectile",
-    "agent.advantage_scale",
-    "road.window",
-    "road.exploration",
-    "road.kappa",
-    "road.period",
-)

@@ -5,12 +5,12 @@ import itertools
 import math
 import re
 
-from fastfocus.config.loading import flatten, override, whole_number
-from fastfocus.config.settings import TRACED, Config
+from fastfocus.config.loading import flatten, override, settings_where, whole_number
+from fastfocus.config.settings import Config
 from fastfocus.errors import InputError, unknown
 
 # `register_pool` and `register_mixing` add to these.
-POOL_NAMES = ["all", "low", "high", "random", "outliers", "state"]
+POOL_NAMES = ["all", "low", "high", "random", "outliers", "state", "low_footprint"]
 MIXING_NAMES = ["none", "road", "fixed", "uniform", "decreasing", "balanced"]
 ROAD_TABLE = (
     "none",
@@ -91,13 +91,14 @@ class Mixing:
 def sweep_points(config: Config) -> list[str]:
     """Every combination of swept values, each as "name=value name=value". [""] without a sweep."""
     axes: dict[str, list[str]] = {}
+    traced = settings_where(lambda each: each.traced)
     for entry in config.sweep:
         name, _, values = entry.partition("=")
         name = name.replace("-", "_")
         points = [flatten(override(config, {name: value}))[name] for value in values.split(",")]
-        if name not in TRACED:
+        if name not in traced:
             raise InputError(
-                f"{name} is compiled in and cannot be swept. These can: {', '.join(TRACED)}."
+                f"{name} is compiled in and cannot be swept. These can: {', '.join(traced)}."
             )
         axes.setdefault(name, []).extend(f"{name}={point}" for point in points)
     unique = [list(dict.fromkeys(axes[name])) for name in sorted(axes)]

@@ -24,6 +24,7 @@ Collector = Callable[[jax.Array, jax.Array, jax.Array | None], jax.Array]
 Columns = dict[str, np.ndarray]
 # D4RL's episodes run this long whatever happens, so ants loiter and lie on their backs.
 EPISODE_ROWS = 1001
+NAVIGATE_ROWS = 501
 _GYM_ROWS = 5000
 
 
@@ -39,6 +40,10 @@ def next_cells(maze: Maze, goals: np.ndarray) -> np.ndarray:
     return np.array(tables)
 
 
+def episode_rows(task: MazeTask) -> int:
+    return NAVIGATE_ROWS if task.navigate else EPISODE_ROWS
+
+
 def maze_episode(
     env: AntMaze,
     task: MazeTask,
@@ -48,9 +53,11 @@ def maze_episode(
     key: jax.Array,
     active: jax.Array,
 ) -> dict[str, jax.Array]:
-    """One episode of D4RL's recipe. Rewards are for `file_goal`, not for where the ant heads.
+    """One episode. Rewards are for `file_goal`, not for where the ant heads.
 
-    It ends `linger` steps after the ant gets there. The column "kept" marks the rows up to then.
+    In D4RL's recipe the ant heads for one place. To navigate, it heads for cells' exact centres,
+    and for a new one on each arrival. The episode ends `linger` steps after the first arrival, and
+    the column "kept" marks the rows up to then.
     """
     maze = task.maze
     # A maze may hold closed-off cells, which no episode starts in or heads for.
@@ -62,31 +69,35 @@ def maze_episode(
     reset_key, start_key, shift_key, pick_key, goal_key, steps_key = jax.random.split(key, 6)
     state = env.reset(reset_key)
     if task.data_starts != "S":
-        xy = maze.centre(jax.random.choice(start_key, starts)) + jax.random.uniform(shift_key, (2,))
+        shift = jax.random.uniform(shift_key, (2,), minval=-1 if task.navigate else 0)
+        xy = maze.centre(jax.random.choice(start_key, starts)) + shift
         state = state.replace(observation=state.observation.at[:2].set(xy))
     state = state.replace(hidden=state.hidden.replace(goal=file_goal))
-    pick = jax.random.randint(pick_key, (), 0, len(goals))
-    goal_cell, route = jnp.asarray(goals)[pick], jnp.asarray(next_cells(maze, goals))[pick]
-    goal = env.draw_goal(goal_key) + maze.centre(goal_cell) - maze.centre(maze.goal)
+    cells, routes = jnp.asarray(goals), jnp.asarray(next_cells(maze, goals))
+    drawn = env.draw_goal(goal_key)
 
-    # The state, and how many rows the episode has left.
-    Carry = tuple[State, jax.Array]
+    # The state, how many rows the episode has left, and which of `cells` the ant heads for.
+    Carry = tuple[State, jax.Array, jax.Array]
 
     def step(carry: Carry, key: jax.Array) -> tuple[Carry, dict[str, jax.Array]]:
-        state, left = carry
-        waypoint_key, action_key = jax.random.split(key)
-        xy = state.observation[:2]
-        ahead = route[tuple(maze.cell_at(xy))]
-        waypoint = maze.centre(ahead) + jax.random.uniform(waypoint_key, (2,))
-        waypoint = jnp.where((ahead == goal_cell).all(), goal, waypoint)
+        state, left, pick = carry
+        way_key, action_key = jax.random.split(key)
+        xy, goal = state.observation[:2], drawn + maze.centre(cells[pick]) - maze.centre(maze.goal)
+        ahead = routes[pick, *maze.cell_at(xy)]
+        waypoint = maze.centre(ahead) + (0 if task.navigate else jax.random.uniform(way_key, (2,)))
+        waypoint = jnp.where((ahead == cells[pick]).all(), goal, waypoint)
         action = collector(action_key, state.observation, waypoint - xy)
-        left = jnp.where(jnp.linalg.norm(goal - xy) <= GOAL_RADIUS, left.clip(max=linger), left)
+        arrived = jnp.linalg.norm(goal - xy) <= GOAL_RADIUS
+        left = jnp.where(arrived, left.clip(max=linger), left)
+        if task.navigate:
+            pick = jnp.where(arrived, jax.random.randint(way_key, (), 0, len(cells)), pick)
         after = env.step(state, action, left > 0)
         marks = {"infos/goal": goal, "timeouts": left == 1, "kept": left > 0}
-        return (after, left - 1), _row(state, action, after) | marks
+        return (after, left - 1, pick), _row(state, action, after) | marks
 
-    keys = jax.random.split(steps_key, EPISODE_ROWS)
-    return jax.lax.scan(step, (state, jnp.where(active, EPISODE_ROWS, 0)), keys)[1]
+    rows, first = episode_rows(task), jax.random.randint(pick_key, (), 0, len(cells))
+    start = state, jnp.where(active, rows, 0), first
+    return jax.lax.scan(step, start, jax.random.split(steps_key, rows))[1]
 
 
 def _row(state: State, action: jax.Array, after: State) -> dict[str, jax.Array]:
@@ -101,7 +112,7 @@ def _row(state: State, action: jax.Array, after: State) -> dict[str, jax.Array]:
 def maze_blocks(
     env: AntMaze, task: MazeTask, collector: Collector, data: Data
 ) -> Iterator[Columns]:
-    linger = min(data.linger or EPISODE_ROWS, EPISODE_ROWS)
+    linger = min(data.linger or episode_rows(task), episode_rows(task))
     # No episode is shorter than `linger`, so these are enough.
     episodes = -(-data.rows // linger)
     # On the C engine the size is fixed, so that a file's rows do not depend on its length.

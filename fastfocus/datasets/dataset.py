@@ -62,6 +62,11 @@ class Dataset:
             transform(self.rewards.astype(float)), self.masks.astype(float), self.last
         )
 
+    def breaks(self) -> np.ndarray:
+        """`last`, and any other row that the next does not start from, as in a shuffled file."""
+        elsewhere = (self.next_observations[:-1] != self.observations[1:]).any(1)
+        return self.last | np.append(elsewhere, True)
+
     def episode_returns(self) -> np.ndarray:
         """The sum of stored rewards in each episode."""
         return np.add.reduceat(

@@ -1,7 +1,13 @@
-"""FOCUS's equations 1 to 7: each head's conservative footprint, and its exposure to targets."""
+"""FOCUS's equations 1 to 7: each head's conservative footprint, and its exposure to targets.
+
+The authors' program, which made the paper's tables, differs from its equations in two ways: it
+takes Q at s' from the target critic, and draws the heads of a subset with replacement. The setting
+`focus.definition` chooses between them.
+"""
 
 import collections
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,6 +19,7 @@ import numpy as np
 
 from fastfocus.agents.learner import Model
 from fastfocus.agents.networks import Networks
+from fastfocus.config.settings import Definition
 from fastfocus.transitions import Batch
 
 INCONSISTENCY_WEIGHT = 0.1
@@ -21,29 +28,32 @@ NO_SIGNAL, STRONG = 0.05, 0.15
 GROUPS = 512
 
 
-def exposure(next_q: jax.Array, subset: int) -> jax.Array:
-    """The chance that a head is the minimum of `subset` distinct heads, exactly (equation 6).
+def exposure(next_q: jax.Array, subset: int, replacement: bool) -> jax.Array:
+    """The chance that a head is the minimum of `subset` drawn heads, exactly (equation 6).
 
-    The head of ascending rank k, from 1, has C(H - k, M - 1) / C(H, M). Tied heads share.
+    With n heads at or above a rank, the minimum is among them with chance (n / H)^M if heads are
+    drawn with replacement, and C(n, M) / C(H, M) if not. Tied heads share their ranks' chances.
     """
     chex.assert_rank(next_q, 2)
-    heads = len(next_q)
-    chances = [
-        math.comb(heads - k, subset - 1) / math.comb(heads, subset) for k in range(1, heads + 1)
-    ]
+    heads, ways = len(next_q), pow if replacement else math.comb
+    above = [ways(n, subset) for n in range(heads, -1, -1)]
+    chances = [(more - fewer) / above[0] for more, fewer in itertools.pairwise(above)]
     cumulative = jnp.array(np.cumsum([0, *chances]))
     below = (next_q[None] < next_q[:, None]).sum(1)
     tied = (next_q[None] == next_q[:, None]).sum(1)
     return (cumulative[below + tied] - cumulative[below]) / tied
 
 
-def row_terms(networks: Networks, model: Model, batch: Batch) -> jax.Array:
+def row_terms(networks: Networks, definition: Definition, model: Model, batch: Batch) -> jax.Array:
     """(3, heads, rows): the gap, inconsistency and exposure whose means are p, e and d."""
+    authors = definition == "authors"
     next_actions = model.policy(networks, batch.next_observations).mode
-    next_q = model.q(networks, batch.next_observations, next_actions)
+    ahead = model.with_target_as_critic() if authors else model
+    next_q = ahead.q(networks, batch.next_observations, next_actions)
     reference = batch.rewards + networks.settings.discount * batch.masks * next_q.min(0)
     error = reference - model.q(networks, batch.observations, batch.actions)
-    return jnp.stack([jnp.maximum(error, 0), error**2, exposure(next_q, networks.settings.subset)])
+    chances = exposure(next_q, networks.settings.subset, replacement=authors)
+    return jnp.stack([jnp.maximum(error, 0), error**2, chances])
 
 
 def calibration_rows(dataset_rows: int, samples: int) -> np.ndarray:
@@ -53,13 +63,16 @@ def calibration_rows(dataset_rows: int, samples: int) -> np.ndarray:
     return padded.reshape(-1, GROUPS).astype(np.int32)
 
 
-def group_sums(networks: Networks, model: Model, dataset: jax.Array, rows: jax.Array) -> jax.Array:
+def group_sums(
+    networks: Networks, definition: Definition, model: Model, dataset: jax.Array, rows: jax.Array
+) -> jax.Array:
     """(3, heads, GROUPS): `row_terms` summed over the blocks of `calibration_rows`."""
     exact = dataclasses.replace(networks.settings, precision="float32")
     networks = dataclasses.replace(networks, settings=exact)
 
     def add(total: jax.Array, block: jax.Array) -> tuple[jax.Array, None]:
-        terms = row_terms(networks, model, Batch.unpack(dataset[block], networks.observation_size))
+        batch = Batch.unpack(dataset[block], networks.observation_size)
+        terms = row_terms(networks, definition, model, batch)
         return total + jnp.where(block >= 0, terms, 0), None
 
     with jax.default_matmul_precision("highest"):

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastfocus import code_hashes
 from fastfocus.agents.learner import Model
 from fastfocus.agents.networks import Networks
-from fastfocus.config.settings import Config
+from fastfocus.config.settings import Config, Definition
 from fastfocus.config.variants import POOL_NAMES, Pool, add_name
 from fastfocus.errors import InputError
 from fastfocus.focus.footprints import Audit, footprint, row_terms
@@ -42,6 +43,11 @@ def high(audit: Audit, request: PoolRequest) -> np.ndarray:
     return np.argsort(-audit.score, kind="stable")[: request.size]
 
 
+def low_footprint(audit: Audit, request: PoolRequest) -> np.ndarray:
+    """The authors' variant of `low`, which leaves exposure out."""
+    return np.argsort(audit.footprint, kind="stable")[: request.size]
+
+
 def random(audit: Audit, request: PoolRequest) -> np.ndarray:
     """The control: any smaller pool is less pessimistic, whatever its footprints."""
     return request.random.permutation(len(audit.score))[: request.size]
@@ -62,6 +68,7 @@ _RULES: dict[str, PoolRule] = {
     "random": random,
     "outliers": outliers,
     "state": everyone,
+    "low_footprint": low_footprint,
 }
 _BUILT_IN = len(_RULES)
 
@@ -70,6 +77,13 @@ def register_pool(name: str, rule: PoolRule) -> None:
     """Makes `name` a pool. `rule(audit, request)` returns the indices of its heads."""
     add_name(POOL_NAMES, name, _BUILT_IN)
     _RULES[name] = rule
+
+
+def pool_code(name: str) -> str:
+    """A hash that changes when the rule does."""
+    if name in POOL_NAMES[:_BUILT_IN]:
+        return code_hashes.of_modules(__name__)
+    return code_hashes.of_functions(_RULES[name])
 
 
 def pool_mask(pool: Pool, audit: Audit, config: Config, entropy: tuple[int, ...]) -> np.ndarray:
@@ -91,7 +105,9 @@ def pool_mask(pool: Pool, audit: Audit, config: Config, entropy: tuple[int, ...]
     return np.isin(heads, chosen)
 
 
-def state_pools(networks: Networks, model: Model, batch: Batch, size: jax.Array) -> jax.Array:
+def state_pools(
+    networks: Networks, definition: Definition, model: Model, batch: Batch, size: jax.Array
+) -> jax.Array:
     """(rows, heads): at each transition, the `size` heads whose footprint there is lowest."""
-    gap, inconsistency, _ = row_terms(networks, model, batch)
+    gap, inconsistency, _ = row_terms(networks, definition, model, batch)
     return jnp.argsort(jnp.argsort(footprint(gap, inconsistency).T)) < size

@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from fastfocus.loop.devices import to_host
+from fastfocus.replay.buffer import Buffer
 
 Tree = TypeVar("Tree")
 Item = TypeVar("Item")
@@ -101,11 +102,14 @@ def _over_lanes(mesh: Mesh, owner: Hashable, method: str, lane_args: int, donate
 class SharedRows:
     """The dataset, once on each device whatever the layouts. CPU devices share the host's."""
 
-    def __init__(self, rows: np.ndarray) -> None:
-        self.shape = rows.shape
-        self._on = functools.cache(lambda device: jax.device_put(rows, device, may_alias=True))
+    def __init__(self, rows: np.ndarray, last: np.ndarray) -> None:
+        self.shape, buffer = rows.shape, Buffer(rows, last, np.int32(len(rows)))  # type: ignore[arg-type]
+        self._on = functools.cache(lambda device: jax.device_put(buffer, device, may_alias=True))
 
-    def on(self, layout: Layout) -> jax.Array:
-        copies = [self._on(device) for device in layout.mesh.local_devices]
+    def on(self, layout: Layout) -> Buffer:
         sharding = NamedSharding(layout.mesh, PartitionSpec())
-        return jax.make_array_from_single_device_arrays(self.shape, sharding, copies)
+
+        def shared(*copies: jax.Array) -> jax.Array:
+            return jax.make_array_from_single_device_arrays(copies[0].shape, sharding, list(copies))
+
+        return jax.tree.map(shared, *map(self._on, layout.mesh.local_devices))

@@ -8,8 +8,7 @@ from fastfocus.agents.learner import Algorithm, Knobs, Learner, Metrics
 from fastfocus.agents.networks import Scaling
 from fastfocus.blocks import lane_by_lane
 from fastfocus.randomness import Stream, key_for
-from fastfocus.replay.buffer import draw_rows
-from fastfocus.transitions import Batch
+from fastfocus.replay.buffer import Buffer
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Pretraining:
         knobs: Knobs,
         first: jax.Array,
         count: jax.Array,
-        dataset: jax.Array,
+        dataset: Buffer,
     ) -> tuple[Learner, Metrics]:
         """Updates `first` to `first + count - 1`, and the last one's metrics."""
         return lane_by_lane(self._updates)(learner, seed, knobs, first, count, dataset)
@@ -39,12 +38,14 @@ class Pretraining:
         knobs: Knobs,
         first: jax.Array,
         count: jax.Array,
-        dataset: jax.Array,
+        dataset: Buffer,
     ) -> tuple[Learner, Metrics]:
+        networks, agent = self.algorithm.networks, self.algorithm.networks.settings
+
         def update(index: jax.Array, carry: tuple[Learner, Metrics]) -> tuple[Learner, Metrics]:
             batch_key, update_key = jax.random.split(key_for(seed, Stream.OFFLINE, first + index))
-            rows = draw_rows(batch_key, dataset, (self.batch_size,))
-            batch = Batch.unpack(rows, self.algorithm.networks.observation_size)
+            rows = dataset.draw(batch_key, (self.batch_size,))
+            batch = dataset.batch(rows, networks.observation_size, agent.n_step, agent.discount)
             return self.algorithm.pretrain(update_key, carry[0], batch, knobs)
 
         return jax.lax.fori_loop(0, count, update, (learner, Metrics.zeros()))

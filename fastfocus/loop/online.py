@@ -1,6 +1,14 @@
-"""Fine-tuning, for one lane: act, store, draw a mixed batch, learn, and choose the next ratio."""
+"""Fine-tuning, for one lane: act, store, draw a mixed batch, learn, and choose the next ratio.
+
+A lane steps `online.envs` environments together, which is one *tick*. Steps are counted over all of
+them: step t is that of environment t mod envs, and is row t of the replay buffer. The updates that
+fall due during a tick are made when it is complete. So a chunk may end at any step, even inside a
+tick, and the results do not depend on where chunks end.
+"""
 
 import dataclasses
+import functools
+from typing import NamedTuple
 
 import flax.struct
 import jax
@@ -8,18 +16,18 @@ import jax.numpy as jnp
 
 from fastfocus.agents.learner import Algorithm, Knobs, Learner, Metrics, Model
 from fastfocus.blocks import lane_by_lane
-from fastfocus.config.settings import Online, Road
+from fastfocus.config.settings import Definition, Online, Road
 from fastfocus.focus.pools import state_pools
 from fastfocus.loop.lanes import any_lane
 from fastfocus.randomness import Stream, key_for
 from fastfocus.replay import road
-from fastfocus.replay.balanced import TRAINING_ROWS, Balanced, Estimator
-from fastfocus.replay.buffer import Buffer, draw_rows, mixed_slices
+from fastfocus.replay.balanced import TRAINING_ROWS, Balanced
+from fastfocus.replay.buffer import Buffer, from_both, mixed_slices
 from fastfocus.replay.mixing import Mixer, MixerState, MixingContext
 from fastfocus.sim.interface import Env, State, restart_if_done
 from fastfocus.transitions import Batch, Rewards, row_width
 
-# The most steps in one chunk.
+# The most updates or ticks in one chunk.
 LONGEST_CHUNK = 1000
 
 
@@ -36,15 +44,18 @@ class Variant(flax.struct.PyTreeNode):
 
 class OnlineState(flax.struct.PyTreeNode):
     learner: Learner
+    # With a leading axis of environments.
     env: State
     buffer: Buffer
     mixer: MixerState
     pool: jax.Array
     balanced: Balanced | None
+    # Of the latest round of updates.
+    metrics: Metrics
 
 
 class Pull(flax.struct.PyTreeNode):
-    """A period that ended with this step, if `ended`."""
+    """A period that ended with this tick, if `ended`."""
 
     ended: jax.Array
     ratio: jax.Array
@@ -57,6 +68,23 @@ class Pull(flax.struct.PyTreeNode):
         return cls(jnp.zeros((), bool), *jnp.zeros(3))
 
 
+class _Keys(NamedTuple):
+    """The random keys of one step, by purpose."""
+
+    noise: jax.Array
+    random_action: jax.Array
+    reset: jax.Array
+    batch: jax.Array
+    update: jax.Array
+    rebalance: jax.Array
+    pull: jax.Array
+
+    @classmethod
+    def at(cls, seed: jax.Array, step: jax.Array) -> "_Keys":
+        acting, learning = jax.random.split(key_for(seed, Stream.ONLINE, step))
+        return cls(*jax.random.split(acting, 3), *jax.random.split(learning, 4))
+
+
 @dataclasses.dataclass(frozen=True)
 class FineTuning:
     online: Online
@@ -67,6 +95,8 @@ class FineTuning:
     mixer: Mixer
     dataset_rows: int
     longest_window: int
+    # Of the audit that makes per-state pools.
+    definition: Definition
     # Every lane of a program pays for these, so lanes that need them have a program of their own.
     balanced: bool = False
     per_state: bool = False
@@ -74,15 +104,17 @@ class FineTuning:
     def init(self, learner: Learner, variant: Variant, pool: jax.Array) -> OnlineState:
         keys = jax.random.split(key_for(variant.seed, Stream.FINE_TUNING_START), 3)
         sizes, steps = (self.env.observation_size, self.env.action_size), self.online.steps
+        others = jax.random.split(jax.random.fold_in(keys[0], 1), self.online.envs - 1)
         return OnlineState(
             learner=learner,
-            env=self.env.reset(keys[0]),
-            buffer=Buffer.empty(steps, row_width(*sizes)),
+            env=jax.vmap(self.env.reset)(jnp.concatenate([keys[:1], others])),
+            buffer=Buffer.empty(steps, row_width(*sizes), self.online.envs),
             mixer=self.mixer.init(variant.rule, self._context(keys[1], variant, jnp.int32(0))),
             pool=pool,
             balanced=Balanced.init(keys[2], sum(sizes), self.dataset_rows, steps)
             if self.balanced
             else None,
+            metrics=Metrics.zeros(),
         )
 
     def chunk(
@@ -91,37 +123,53 @@ class FineTuning:
         variant: Variant,
         first: jax.Array,
         count: jax.Array,
-        dataset: jax.Array,
-    ) -> tuple[OnlineState, Metrics, Pull]:
-        """`count` steps from `first`: the state, the last metrics, and each step's pull."""
-        Carry = tuple[OnlineState, Metrics, Pull]
+        dataset: Buffer,
+    ) -> tuple[OnlineState, Pull]:
+        """`count` steps from `first`: the state, and the pull of each tick that they touch."""
+        envs, end = self.online.envs, first + count
 
-        def step(index: jax.Array, carry: Carry) -> Carry:
-            act_key, key = jax.random.split(key_for(variant.seed, Stream.ONLINE, first + index))
-            state, episode_ended = self.interact(act_key, carry[0], first + index)
-            state, metrics, pull = self.learn(
-                key, state, variant, first + index, episode_ended, dataset
+        def tick(number: jax.Array, carry: tuple[OnlineState, Pull]) -> tuple[OnlineState, Pull]:
+            steps = number * envs + jnp.arange(envs)
+            state = self.interact(carry[0], variant.seed, steps, (first <= steps) & (steps < end))
+            before = number * envs
+            after = jnp.where(before + envs <= end, before + envs, before)
+            state = self.learn(state, variant, before, after, dataset)
+            mixer, pull = self._pull(state, variant, before, after, dataset)
+            pulls = jax.tree.map(
+                lambda log, x: log.at[number - first // envs].set(x), carry[1], pull
             )
-            return state, metrics, jax.tree.map(lambda log, x: log.at[index].set(x), carry[2], pull)
+            return state.replace(mixer=mixer), pulls
 
         pulls = jax.tree.map(lambda x: jax.lax.broadcast(x, [LONGEST_CHUNK]), Pull.none())
-        return jax.lax.fori_loop(0, count, step, (state, Metrics.zeros(), pulls))
+        return jax.lax.fori_loop(first // envs, (end - 1) // envs + 1, tick, (state, pulls))
 
     def interact(
-        self, key: jax.Array, state: OnlineState, step: jax.Array
-    ) -> tuple[OnlineState, jax.Array]:
-        """One environment step into the buffer. Also says whether it ended an episode."""
-        noise_key, random_key, reset_key = jax.random.split(key, 3)
-        online, shape = self.online, (self.env.action_size,)
-        policy = state.learner.model.policy(self.algorithm.networks, state.env.observation)
-        action, _ = policy.sample(jax.random.normal(noise_key, shape))
+        self, state: OnlineState, seed: jax.Array, steps: jax.Array, active: jax.Array
+    ) -> OnlineState:
+        """One tick into the buffer. Only the `active` environments take their step."""
+        act = functools.partial(self._act, state.learner.model, seed)
+        env, after, rows = jax.vmap(act)(state.env, steps, active)
+        ended = after.done & active
+        buffer = state.buffer.add(rows.pack(), ended, active)
+        if self.online.penalty:
+            longest = self.env.episode_steps
+            buffer = buffer.fill_returns(steps, after.steps * ended, longest, self.rewards)
+        balanced = state.balanced and state.balanced.admit(self.dataset_rows + steps, active)
+        return state.replace(env=env, buffer=buffer, balanced=balanced)
+
+    def _act(
+        self, model: Model, seed: jax.Array, before: State, step: jax.Array, active: jax.Array
+    ) -> tuple[State, State, Batch]:
+        """For one environment: its state to go on from, that before any reset, and the row."""
+        keys, online, shape = _Keys.at(seed, step), self.online, (self.env.action_size,)
+        policy = model.policy(self.algorithm.networks, before.observation)
+        action, _ = policy.sample(jax.random.normal(keys.noise, shape))
         if online.random_warmup:
-            action = jnp.where(
-                step < online.warmup, jax.random.uniform(random_key, shape, minval=-1), action
-            )
-        after = self.env.step(state.env, action)
+            random = jax.random.uniform(keys.random_action, shape, minval=-1)
+            action = jnp.where(step < online.warmup, random, action)
+        after = self.env.step(before, action, active)
         row = Batch(
-            observations=state.env.observation,
+            observations=before.observation,
             actions=action,
             next_observations=after.observation,
             rewards=self.rewards(after.reward),
@@ -129,107 +177,92 @@ class FineTuning:
             returns=jnp.float32(-jnp.inf),
             offline=jnp.float32(0),
         )
-        buffer = state.buffer.add(row.pack()[None])
-        if online.penalty:
-            buffer = buffer.fill_returns(
-                after.steps * after.done, self.env.episode_steps, self.rewards
-            )
-        state = state.replace(env=restart_if_done(self.env, after, reset_key), buffer=buffer)
-        if state.balanced is not None:
-            state = state.replace(balanced=state.balanced.admit(self.dataset_rows + step))
-        return state, after.done
+        return restart_if_done(self.env, after, keys.reset), after, row
+
+    def _learned(self, steps: jax.Array) -> jax.Array:
+        """How many of a lane's first `steps` come after the warm-up."""
+        return jnp.maximum(steps - self.online.warmup, 0)
+
+    def _rounds(self, steps: jax.Array) -> jax.Array:
+        """How many rounds of updates are due after a lane's first `steps`."""
+        return self._learned(steps) // self.online.steps_per_update
 
     def learn(
         self,
-        key: jax.Array,
         state: OnlineState,
         variant: Variant,
-        step: jax.Array,
-        episode_ended: jax.Array,
-        dataset: jax.Array,
-    ) -> tuple[OnlineState, Metrics, Pull]:
-        """One step's updates. In the warm-up a batch is drawn, but nothing changes."""
-        online = self.online
-        learning = step >= online.warmup
-        batch_key, update_key, ratio_key, pull_key = jax.random.split(key, 4)
+        before: jax.Array,
+        after: jax.Array,
+        dataset: Buffer,
+    ) -> OnlineState:
+        """The rounds of updates that fall due between these two counts of steps."""
+        online, agent = self.online, self.algorithm.networks.settings
         shape = (online.utd, online.batch_size // online.utd)
-        if state.balanced is None:
-            rows = mixed_slices(batch_key, dataset, state.buffer, state.mixer.ratio, shape)
-        else:
-            rows, index = state.balanced.sample(batch_key, dataset, state.buffer, online.batch_size)
-            state = self._rebalance(ratio_key, state, rows, index, dataset, learning)
-        batch = self._unpack(rows.reshape(*shape, -1))
-        learner, metrics = jax.lax.cond(
-            learning,
-            lambda: lane_by_lane(self._update)(
-                update_key, state.learner, batch, state.pool, variant, step
-            ),
-            lambda: (state.learner, Metrics.zeros()),
-        )
-        mixer = state.mixer.replace(
-            age=state.mixer.age + learning,
-            shares=state.mixer.shares + learning * batch.offline.mean(),
-        )
-        state = state.replace(learner=learner, mixer=mixer)
-        period = variant.knobs.period
-        ended = learning & jnp.where(period > 0, mixer.age >= period, episode_ended)
-        mixer, pull = self._pull(pull_key, state, variant, step, ended, dataset)
-        return state.replace(mixer=mixer), metrics, pull
+        take = functools.partial(from_both, dataset, state.buffer)
+        Carry = tuple[Learner, Metrics, Balanced | None, jax.Array]
 
-    def _unpack(self, rows: jax.Array) -> Batch:
-        return Batch.unpack(rows, self.env.observation_size)
+        def one_round(slot: jax.Array, carry: Carry) -> Carry:
+            learner, metrics, balanced, shares = carry
+            number = self._rounds(before) + slot
+            due = number < self._rounds(after)  # If not, a batch is drawn but nothing changes.
+            step = online.warmup + (number + 1) * online.steps_per_update - 1
+            keys = _Keys.at(variant.seed, step)
+            if balanced is None:
+                index = mixed_slices(keys.batch, dataset, state.buffer, state.mixer.ratio, shape)
+            else:
+                index = balanced.tree.sample(keys.batch, online.batch_size).reshape(shape)
+            single = take(index, self.env.observation_size)
+            batch = take(index, self.env.observation_size, agent.n_step, agent.discount)
+            if balanced is not None:
+                both = self._both_kinds(keys.rebalance, state, dataset, TRAINING_ROWS)
+                balanced = balanced.learn(
+                    learner.model.scaling, (*both, single), index.ravel(), due
+                )
+            given = learner, batch, single if self.per_state else None, state.pool, variant, step
+            learner, metrics = jax.lax.cond(
+                due,
+                lambda: lane_by_lane(self._update)(keys.update, *given),
+                lambda: (learner, metrics),
+            )
+            return learner, metrics, balanced, shares + due * batch.offline.mean()
+
+        carry = state.learner, state.metrics, state.balanced, state.mixer.shares
+        most = -(-online.envs // online.steps_per_update)
+        learner, metrics, balanced, shares = jax.lax.fori_loop(0, most, one_round, carry)
+        age = state.mixer.age + self._learned(after) - self._learned(before)
+        mixer = state.mixer.replace(age=age, shares=shares)
+        return state.replace(learner=learner, metrics=metrics, balanced=balanced, mixer=mixer)
 
     def _update(
         self,
         key: jax.Array,
         learner: Learner,
         batch: Batch,
+        audited: Batch | None,
         pool: jax.Array,
         variant: Variant,
         step: jax.Array,
     ) -> tuple[Learner, Metrics]:
-        if self.per_state:
-            networks, size = self.algorithm.networks, variant.pool_size
-            pools = jax.lax.map(
-                lambda rows: state_pools(networks, learner.model, rows, size), batch
-            )
-        else:
+        """With per-state pools, `audited` holds the first step of each of the batch's rows."""
+        if audited is None:
             pools = jax.lax.broadcast(pool, [self.online.utd])
+        else:
+            audit = self.algorithm.networks, self.definition, learner.model
+            pools = jax.lax.map(lambda rows: state_pools(*audit, rows, variant.pool_size), audited)
         pools |= step >= variant.pool_until
         return self.algorithm.finetune(key, learner, batch, pools, variant.knobs)
 
     def _both_kinds(
-        self, key: jax.Array, state: OnlineState, dataset: jax.Array, count: int
-    ) -> tuple[Batch, Batch]:
-        offline_key, online_key = jax.random.split(key)
-        offline = draw_rows(offline_key, dataset, (count,))
-        return self._unpack(offline), self._unpack(state.buffer.sample(online_key, (count,)))
-
-    def _rebalance(
-        self,
-        key: jax.Array,
-        state: OnlineState,
-        rows: jax.Array,
-        index: jax.Array,
-        dataset: jax.Array,
-        learning: jax.Array,
-    ) -> OnlineState:
-        """Trains the density ratio, and scores again the rows just drawn."""
-        balanced, scaling = state.balanced, state.learner.model.scaling
-        assert balanced is not None
-        batches = (*self._both_kinds(key, state, dataset, TRAINING_ROWS), self._unpack(rows))
-        inputs = [jnp.hstack([scaling(batch.observations), batch.actions]) for batch in batches]
-        unchanged = balanced.estimator, balanced.tree.priorities(index)
-        estimator, priorities = jax.lax.cond(
-            learning,
-            lambda: lane_by_lane(Estimator.update)(balanced.estimator, *inputs),
-            lambda: unchanged,
-        )
-        return state.replace(balanced=balanced.rescore(estimator, index, priorities))
+        self, key: jax.Array, state: OnlineState, dataset: Buffer, count: int
+    ) -> list[Batch]:
+        """`count` offline rows, and as many online ones."""
+        return [
+            rows.batch(rows.draw(key, (count,)), self.env.observation_size)
+            for rows, key in zip((dataset, state.buffer), jax.random.split(key), strict=True)
+        ]
 
     def _context(self, key: jax.Array, variant: Variant, step: jax.Array) -> MixingContext:
-        online = self.online
-        learned = jnp.maximum(step - online.warmup, 0)
+        online, learned = self.online, self._learned(step)
         return MixingContext(
             key=key,
             step=learned,
@@ -242,15 +275,21 @@ class FineTuning:
 
     def _pull(
         self,
-        key: jax.Array,
         state: OnlineState,
         variant: Variant,
-        step: jax.Array,
-        ended: jax.Array,
-        dataset: jax.Array,
+        before: jax.Array,
+        after: jax.Array,
+        dataset: Buffer,
     ) -> tuple[MixerState, Pull]:
-        """Scores a period that ended, if the lane's rule reads the score, and updates the rule."""
-        rows_key, score_key, rule_key = jax.random.split(key, 3)
+        """Scores a period that this tick ended, if its rule reads the score, and updates the rule.
+
+        A period that has had no update goes on.
+        """
+        rows_key, score_key, rule_key = jax.random.split(_Keys.at(variant.seed, after - 1).pull, 3)
+        mixer, period, complete = state.mixer, variant.knobs.period, after > before
+        rounds = self._rounds(after) - self._rounds(after - mixer.age)
+        over = jnp.where(period > 0, mixer.age >= period, state.buffer.last[before])
+        ended = complete & over & (rounds > 0)
         wanted = ended & self.mixer.flag("scored", variant.rule)
 
         def score() -> jax.Array:
@@ -259,15 +298,14 @@ class FineTuning:
             return lane_by_lane(self._score)(wanted, score_key, model, *batches, kappa)
 
         def update() -> MixerState:
-            context = self._context(rule_key, variant, step + 1)
-            return self.mixer.update(before, variant.rule, ended, reward, context)
+            context = self._context(rule_key, variant, after)
+            return self.mixer.update(mixer, variant.rule, ended, reward, context)
 
         reward = jax.lax.cond(any_lane(wanted), score, lambda: jnp.float32(jnp.nan))
-        before = state.mixer
-        share = before.shares / jnp.maximum(before.age, 1)
-        pull = Pull(ended, share if self.balanced else before.ratio, share, reward)
-        due = any_lane(ended | self.mixer.flag("every_step", variant.rule))
-        return jax.lax.cond(due, update, lambda: before), pull
+        share = mixer.shares / jnp.maximum(rounds, 1)
+        pull = Pull(ended, share if self.balanced else mixer.ratio, share, reward)
+        due = any_lane(ended | self.mixer.flag("every_step", variant.rule) & complete)
+        return jax.lax.cond(due, update, lambda: mixer), pull
 
     def _score(
         self,

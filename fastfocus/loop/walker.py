@@ -91,11 +91,11 @@ def _round(env: AntMaze, seed: int, number: jax.Array, now: Training) -> Trainin
     walk_key, learn_key = jax.random.split(key_for(seed, Stream.WALKER, number + 1))
     walk = functools.partial(_walk, env, now.learner.model.params["actor"])
     ants, rows, speeds = jax.vmap(walk)(jax.random.split(walk_key, ANTS), now.ants)
-    buffer = now.buffer.add(rows.pack())
+    buffer = now.buffer.add(rows.pack(), jnp.ones(ANTS, bool))  # No row is joined to another.
 
     def update(index: jax.Array, learner: Learner) -> Learner:
         batch_key, update_key = jax.random.split(jax.random.fold_in(learn_key, index))
-        batch = Batch.unpack(buffer.sample(batch_key, (BATCH_SIZE,)), _FEATURES)
+        batch = buffer.batch(buffer.draw(batch_key, (BATCH_SIZE,)), _FEATURES)
         return _SAC.pretrain(update_key, learner, batch, Knobs.of(_CONFIG))[0]
 
     updates = jnp.where(number < WARMUP_ROUNDS, 0, UPDATES_PER_ROUND)

@@ -1,14 +1,17 @@
 """Balanced replay (Lee et al., 2022): rows are drawn by how online they look."""
 
+from collections.abc import Sequence
+
 import flax.linen as nn
 import flax.struct
 import jax
 import jax.numpy as jnp
 import optax
 
-from fastfocus.agents.networks import Params
-from fastfocus.replay.buffer import Buffer
+from fastfocus.agents.networks import Params, Scaling
+from fastfocus.blocks import lane_by_lane
 from fastfocus.replay.priorities import PriorityTree
+from fastfocus.transitions import Batch
 
 TRAINING_ROWS = 256
 _TEMPERATURE = 5
@@ -76,18 +79,23 @@ class Balanced(flax.struct.PyTreeNode):
         tree = PriorityTree.init(jnp.concatenate([jnp.ones(dataset_rows), jnp.zeros(capacity)]))
         return cls(Estimator.init(key, inputs), tree, jnp.float32(max(dataset_rows / 1000, 1)))
 
-    def admit(self, index: jax.Array) -> "Balanced":
-        return self.replace(tree=self.tree.update(index[None], self.highest[None]))
+    def admit(self, index: jax.Array, wanted: jax.Array) -> "Balanced":
+        """Gives the `wanted` ones of these new rows the running maximum."""
+        index = jnp.where(wanted, index, index[wanted.argmax()])
+        return self.replace(tree=self.tree.update(index, jnp.full(index.shape, self.highest)))
 
-    def sample(
-        self, key: jax.Array, dataset: jax.Array, buffer: Buffer, count: int
-    ) -> tuple[jax.Array, jax.Array]:
-        """Rows and their indices in the tree."""
-        index = self.tree.sample(key, count)
-        online = index - len(dataset)
-        rows = jnp.where(online[:, None] < 0, dataset[index], buffer.rows[jnp.maximum(online, 0)])
-        return rows, index
+    def learn(
+        self, scaling: Scaling, batches: Sequence[Batch], index: jax.Array, due: jax.Array
+    ) -> "Balanced":
+        """If `due`, trains the density ratio, and scores again the rows just drawn from `index`.
 
-    def rescore(self, estimator: Estimator, index: jax.Array, priorities: jax.Array) -> "Balanced":
+        `batches` are offline rows, online rows, and the drawn rows.
+        """
+        inputs = [jnp.concat([scaling(x.observations), x.actions], axis=-1) for x in batches]
+        inputs = [each.reshape(-1, each.shape[-1]) for each in inputs]
+        unchanged = self.estimator, self.tree.priorities(index)
+        estimator, priorities = jax.lax.cond(
+            due, lambda: lane_by_lane(Estimator.update)(self.estimator, *inputs), lambda: unchanged
+        )
         highest = jnp.maximum(self.highest, priorities.max())
         return Balanced(estimator, self.tree.update(index, priorities), highest)

@@ -1,50 +1,106 @@
-"""Replay on the device: packed rows, sized to the run and written in place."""
+"""Transitions on the device, offline or online: packed rows that know where their episode ends."""
 
 import flax.struct
 import jax
 import jax.numpy as jnp
 
-from fastfocus.transitions import MASK_COLUMN, RETURN_COLUMN, REWARD_COLUMN, Rewards
+from fastfocus.transitions import MASK_COLUMN, RETURN_COLUMN, REWARD_COLUMN, Batch, Rewards
 
 
 class Buffer(flax.struct.PyTreeNode):
+    """The dataset, or a lane's replay buffer, which is sized to the run and written in place."""
+
     rows: jax.Array
+    # The rows after which the trajectory does not go on: the environment was reset.
+    last: jax.Array
+    # How many rows have been written.
     size: jax.Array
+    # This many environments write a row each in turn, so row i is followed by row i + envs.
+    envs: int = flax.struct.field(pytree_node=False, default=1)
 
     @classmethod
-    def empty(cls, capacity: int, width: int) -> "Buffer":
-        return cls(jnp.zeros((capacity, width), jnp.float32), jnp.zeros((), jnp.int32))
+    def empty(cls, capacity: int, width: int, envs: int = 1) -> "Buffer":
+        rows, last = jnp.zeros((capacity, width), jnp.float32), jnp.zeros(capacity, bool)
+        return cls(rows, last, jnp.zeros((), jnp.int32), envs)
 
-    def add(self, rows: jax.Array) -> "Buffer":
-        stored = jax.lax.dynamic_update_slice_in_dim(self.rows, rows, self.size, axis=0)
-        return Buffer(stored, self.size + len(rows))
-
-    def sample(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-        return draw_rows(key, self.rows, shape, self.size)
-
-    def fill_returns(self, length: jax.Array, longest: int, rewards: Rewards) -> "Buffer":
-        """Gives the last `length` rows, one ended episode of at most `longest`, their returns."""
-        index = self.size - longest + jnp.arange(longest)
-        returns = rewards.returns(
-            self.rows[index, REWARD_COLUMN], self.rows[index, MASK_COLUMN], index == self.size - 1
+    def add(self, rows: jax.Array, last: jax.Array, wanted: jax.Array | bool = True) -> "Buffer":
+        """Appends the `wanted` ones of these rows."""
+        wanted = jnp.broadcast_to(wanted, last.shape)
+        index = jnp.where(wanted, self.size + jnp.cumsum(wanted) - 1, len(self.rows))
+        return self.replace(
+            rows=self.rows.at[index].set(rows, mode="drop"),
+            last=self.last.at[index].set(last, mode="drop"),
+            size=self.size + wanted.sum(),
         )
-        index = jnp.where(index >= self.size - length, index, len(self.rows))
+
+    def draw(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        """Indices of written rows: uniform, with replacement."""
+        return jax.random.randint(key, shape, 0, self.size)
+
+    def batch(
+        self, index: jax.Array, observation_size: int, steps: int = 1, discount: float = 1.0
+    ) -> Batch:
+        """The rows at `index`, each joined with up to `steps` - 1 of those that follow it.
+
+        A row is cut short at a terminal, at its trajectory's last row, and at the newest row of its
+        environment. One that joins k steps has their discounted rewards, the last one's next
+        observation, and that one's mask times discount^(k - 1). So r + discount * m * V(s') is
+        the k-step target, and a learner need not know.
+        """
+        first = Batch.unpack(self.rows[index], observation_size)
+        if steps == 1:
+            return first
+        ahead = index[..., None] + self.envs * jnp.arange(steps)
+        newest = ahead + self.envs >= self.size
+        ahead = ahead.clip(max=self.size - 1)
+        ends = newest | self.last[ahead] | (self.rows[ahead, MASK_COLUMN] == 0)
+        further = ends.at[..., -1].set(True).argmax(-1)
+        final = Batch.unpack(self.rows[index + self.envs * further], observation_size)
+        discounts = jnp.array([discount**step for step in range(steps)], jnp.float32)
+        rewards = discounts * self.rows[ahead, REWARD_COLUMN]
+        return first.replace(
+            next_observations=final.next_observations,
+            rewards=jnp.where(jnp.arange(steps) <= further[..., None], rewards, 0).sum(-1),
+            masks=discounts[further] * final.masks,
+        )
+
+    def fill_returns(
+        self, ends: jax.Array, lengths: jax.Array, longest: int, rewards: Rewards
+    ) -> "Buffer":
+        """Gives their returns to the episodes that have these last rows and lengths.
+
+        No episode is longer than `longest`, and one of length 0 changes nothing.
+        """
+        back = jnp.arange(longest)[::-1]
+        index = ends[:, None] - self.envs * back
+        returns = jax.vmap(rewards.returns, (0, 0, None))(
+            self.rows[index, REWARD_COLUMN], self.rows[index, MASK_COLUMN], back == 0
+        )
+        index = jnp.where(back < lengths[:, None], index, len(self.rows))
         return self.replace(rows=self.rows.at[index, RETURN_COLUMN].set(returns, mode="drop"))
 
 
-def draw_rows(
-    key: jax.Array, rows: jax.Array, shape: tuple[int, ...], size: jax.Array | None = None
-) -> jax.Array:
-    """Uniformly, with replacement, from the first `size` rows."""
-    return rows[jax.random.randint(key, shape, 0, len(rows) if size is None else size)]
-
-
 def mixed_slices(
-    key: jax.Array, dataset: jax.Array, buffer: Buffer, ratio: jax.Array, shape: tuple[int, int]
+    key: jax.Array, dataset: Buffer, replay: Buffer, ratio: jax.Array, shape: tuple[int, int]
 ) -> jax.Array:
-    """(slices, rows) of rows, of which round(ratio * rows) in every slice are the dataset's."""
+    """(slices, rows) of indices for `from_both`. round(ratio * rows) in every slice are offline."""
     offline_key, online_key = jax.random.split(key)
     offline = jnp.arange(shape[1]) < jnp.round(ratio * shape[1])
-    return jnp.where(
-        offline[:, None], draw_rows(offline_key, dataset, shape), buffer.sample(online_key, shape)
-    )
+    online = len(dataset.rows) + replay.draw(online_key, shape)
+    return jnp.where(offline, dataset.draw(offline_key, shape), online)
+
+
+def from_both(
+    dataset: Buffer,
+    replay: Buffer,
+    index: jax.Array,
+    observation_size: int,
+    steps: int = 1,
+    discount: float = 1.0,
+) -> Batch:
+    """`Buffer.batch`, for indices that count the dataset's rows and then the replay buffer's."""
+    offline = index < len(dataset.rows)
+    how = observation_size, steps, discount
+    old = dataset.batch(jnp.where(offline, index, 0), *how)
+    new = replay.batch(jnp.where(offline, 0, index - len(dataset.rows)), *how)
+    return Batch.unpack(jnp.where(offline[..., None], old.pack(), new.pack()), observation_size)

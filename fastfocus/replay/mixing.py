@@ -8,6 +8,7 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 
+from fastfocus import code_hashes
 from fastfocus.agents.learner import Knobs
 from fastfocus.config.variants import MIXING_NAMES, add_name
 from fastfocus.replay.road import Bandit
@@ -37,8 +38,14 @@ class Rule:
     scored: bool = False
     # Whether it reads `progress`, so that a longer run would have gone differently.
     uses_progress: bool = False
-    # Whether to update after every step, and not only when a period ends.
+    # Whether to update whenever the environments have stepped, and not only when a period ends.
     every_step: bool = False
+
+    def code(self) -> str:
+        """A hash that changes when the rule does."""
+        if getattr(self.update, "__module__", None) == __name__:
+            return code_hashes.of_modules(__name__, "fastfocus.replay.balanced")
+        return code_hashes.of_functions(self.init, self.update)
 
 
 def _stateless(ratio: Callable[[MixingContext], Any], **options: bool) -> Rule:
@@ -98,7 +105,7 @@ class MixerState(flax.struct.PyTreeNode):
     # By rule. A lane keeps the state of every rule in its program, and reads only its own.
     states: dict[str, Any]
     ratio: jax.Array
-    # Steps in the current period, and the sum of their batches' offline shares.
+    # Environment steps in the current period, and the sum of its batches' offline shares.
     age: jax.Array
     shares: jax.Array
 
@@ -109,10 +116,13 @@ class Mixer:
 
     names: tuple[str, ...]
     rules: tuple[Rule, ...]
+    # So that a rule whose global values have changed is compiled again.
+    code: tuple[str, ...]
 
     @classmethod
     def of(cls, names: Sequence[str]) -> "Mixer":
-        return cls(tuple(names), tuple(RULES[name] for name in names))
+        rules = tuple(RULES[name] for name in names)
+        return cls(tuple(names), rules, tuple(rule.code() for rule in rules))
 
     def flag(self, name: str, index: jax.Array) -> jax.Array:
         return jnp.array([getattr(rule, name) for rule in self.rules])[index]

@@ -44,7 +44,9 @@ def heterogeneity(results: Results) -> Figure:
             color="grey",
             size=7,
         )
-    left.set(ylabel="CV of the footprints", ylim=(0, 1.08 * left.get_ylim()[1]))
+    left.set(
+        ylabel=f"CV of the footprints ({results.definition})", ylim=(0, 1.08 * left.get_ylim()[1])
+    )
     right.set_ylabel(METRIC_NAMES[results.metric])
     if results.metric == "success":
         right.set_ylim(-0.03, 1.03)
@@ -79,7 +81,7 @@ def heat_maps(results: Results) -> Figure:
         panel.set_xticks(ticks, [step_text(steps[tick]) for tick in ticks], rotation=90, size=7)
         panel.yaxis.set_major_locator(MaxNLocator(5, integer=True))
         panel.set_title(f"seed {seed}")
-    figure.colorbar(image, ax=axes, label="Footprint", aspect=30)
+    figure.colorbar(image, ax=axes, label=f"Footprint ({results.definition})", aspect=30)
     figure.supxlabel("Checkpoint (offline updates)", size=9)
     figure.supylabel("Critic head", size=9)
     return figure

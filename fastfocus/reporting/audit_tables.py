@@ -34,14 +34,13 @@ def checkpoint_row(seed: int, step: int, audit: Audit, metric: str, result: floa
     }
 
 
-def each_checkpoint(rows: list[Row], note: str = "") -> Sheet:
+def each_checkpoint(rows: list[Row], definition: str, note: str = "") -> Sheet:
     note = f"Heads count from 0. The correlation is of footprint with exposure. {note}".strip()
-    return Sheet(
-        "audit-each-seed", "The audit of each checkpoint (FOCUS's Table 1)", rows, note, _STYLES
-    )
+    title = "The audit of each checkpoint (FOCUS's Table 1)"
+    return Sheet("audit-each-seed", title, rows, note, _STYLES, definition)
 
 
-def over_seeds(rows: Sequence[Row], metric: str) -> Sheet:
+def over_seeds(rows: Sequence[Row], metric: str, definition: str) -> Sheet:
     """From `checkpoint_row`s. Heads of different seeds are unrelated, so no head is named."""
     table = []
     for step in sorted({row["step"] for row in rows}):
@@ -64,10 +63,11 @@ def over_seeds(rows: Sequence[Row], metric: str) -> Sheet:
             }
         )
     note = interval_note(len({row["seed"] for row in rows}))
-    return Sheet("audit", "The audit over seeds (FOCUS's Table 1)", table, note, _STYLES)
+    title = "The audit over seeds (FOCUS's Table 1)"
+    return Sheet("audit", title, table, note, _STYLES, definition)
 
 
-def turnover(audits: Mapping[tuple[int, int], Audit]) -> Sheet | None:
+def turnover(audits: Mapping[tuple[int, int], Audit], definition: str) -> Sheet | None:
     """How often the head with the largest footprint changes from one checkpoint to the next."""
     by_seed = collections.defaultdict(list)
     for (seed, _), audit in sorted(audits.items()):
@@ -90,10 +90,10 @@ def turnover(audits: Mapping[tuple[int, int], Audit]) -> Sheet | None:
     note = (
         f"{interval_note(len(series))} Changes are a share of the pairs of consecutive checkpoints."
     )
-    return Sheet("top-head", "How often the top head changes", [row], note)
+    return Sheet("top-head", "How often the top head changes", [row], note, definition=definition)
 
 
-def persistence(rows: Sequence[Row]) -> Sheet:
+def persistence(rows: Sequence[Row], definition: str) -> Sheet:
     """Rows say, for a checkpoint, a critic and a number of updates, what was still the same."""
     table = []
     for critic, updates in sorted({(row["critic"], row["updates"]) for row in rows}):
@@ -109,4 +109,4 @@ def persistence(rows: Sequence[Row]) -> Sheet:
         }
         table.append({"critic": critic, "further updates": updates, **shares})
     note = f"The share of checkpoints. {interval_note(len({row['seed'] for row in rows}))}"
-    return Sheet("persistence", "Does the ranking last?", table, note)
+    return Sheet("persistence", "Does the ranking last?", table, note, definition=definition)

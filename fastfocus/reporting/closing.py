@@ -1,99 +1,87 @@
-"""The tables that end a run, and open its report."""
+"""What a job says when it ends: the answer first, and all of it on one screen."""
 
-import rich.console
+import itertools
+import shlex
+import textwrap
+from collections.abc import Iterator
 
 from fastfocus.reporting.comparisons import mixing_table
+from fastfocus.reporting.display import counted
 from fastfocus.reporting.results import Results, mean_of_finite
-from fastfocus.reporting.sheet import Sheet, interval_note
-from fastfocus.runs.folder import Run
-from fastfocus.runs.lane import Arm
-from fastfocus.runs.tables import Row
+from fastfocus.reporting.sheet import Sheet
+from fastfocus.reporting.summaries import summary
+from fastfocus.runs.folder import CURVES, Run
 
-# More arms than this do not fit side by side.
-_ARM_COLUMNS = 6
-
-
-def summary(results: Results) -> Sheet:
-    rows: list[Row] = []
-    for arm in results.arms:
-        start, final = results.start(arm), results.final(arm)
-        rows.append(
-            {
-                "variant": results.label(arm),
-                "pretrained": results.estimate(start),
-                "fine-tuned": results.estimate(final),
-                "paired change": results.difference(final, start),
-                "audit CV": mean_of_finite(results.cv(arm.checkpoint)).within(0, float("inf")),
-                "failed": f"{len(results.failures(arm))} of {len(final)}",
-            }
-        )
-    if not rows:
-        step = results.last_step(None)
-        values = results.at(None, step)
-        rows = [
-            {
-                "pretrained": results.estimate(values),
-                "audit CV": mean_of_finite(results.cv(step)).within(0, float("inf")),
-                "failed": f"{len(results.failures(None))} of {len(values)}",
-            }
-        ]
-    note = interval_note(len(results.seeds))
-    if any(not row["failed"].startswith("0 ") for row in rows):
-        note += " Failed lanes (NaN, or Q far out of range) are counted in the means."
-    styles = {
-        "pretrained": results.style,
-        "fine-tuned": results.style,
-        "paired change": f"+{results.style}",
-        "audit CV": ".3f",
-    }
-    return Sheet("summary", results.metric.capitalize(), rows, note, styles)
+# Enough for the ten rules of ROAD's table. The report has the rest.
+_MOST_VARIANTS = 10
+_TITLES = {"success": "Success rate", "score": "Normalised score", "return": "Return"}
 
 
-def _marked(results: Results, arm: Arm | None, values: dict[int, float], seed: int) -> str:
-    value = format(values[seed], results.style) if seed in values else "unfinished"
-    return f"{value} {results.failures(arm).get(seed, '')}".strip()
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in itertools.zip_longest(*rows, fillvalue="")]
+    return [f"  {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in rows]
 
 
-def each_seed(results: Results) -> Sheet:
-    """Seeds down and arms across; with many arms, the other way round."""
-    steps = sorted({arm.checkpoint for arm in results.arms}) or [results.last_step(None)]
-    columns: dict[str, list[object]] = {}
-    for step in steps:
-        suffix = f" at {step:,}" if len(steps) > 1 else ""
-        before, cv = results.at(None, step), results.cv(step)
-        columns[f"pretrained{suffix}"] = [
-            _marked(results, None, before, seed) for seed in results.seeds
-        ]
-        columns[f"audit CV{suffix}"] = [
-            f"{cv[seed]:.3f}" if seed in cv else "" for seed in results.seeds
-        ]
-    for arm in results.arms:
-        final, start = results.final(arm), results.start(arm)
-        name = results.label(arm) if len(results.arms) > 1 else "fine-tuned"
-        columns[name] = [_marked(results, arm, final, seed) for seed in results.seeds]
-        if len(results.arms) == 1:
-            both = final.keys() & start.keys()
-            columns["change"] = [
-                f"{final[s] - start[s]:+{results.style}}" if s in both else ""
-                for s in results.seeds
-            ]
-    if len(columns) > _ARM_COLUMNS + 2:
-        rows = [
-            {
-                "variant": name,
-                f"seeds {results.seeds[0]} to {results.seeds[-1]}": ", ".join(map(str, cells)),
-            }
-            for name, cells in columns.items()
-        ]
-    else:
-        rows = [
-            dict(zip(["seed", *columns], cells, strict=True))
-            for cells in zip(results.seeds, *columns.values(), strict=True)
-        ]
-    return Sheet("each-seed", f"Each seed's {results.metric}", rows)
+def _column(sheet: Sheet, name: str) -> list[str]:
+    return [cells[sheet.columns.index(name)] for cells in sheet.cells]
 
 
-def closing(run: Run) -> rich.console.Group:
+def _one_variant(sheet: Sheet) -> list[str]:
+    names = [
+        name for name in ("pretrained", "fine-tuned", "paired change") if name in sheet.columns
+    ]
+    return _aligned([[name, *_column(sheet, name)] for name in names])
+
+
+def _several_variants(results: Results, sheet: Sheet) -> Iterator[str]:
+    columns = {name: _column(sheet, name) for name in sheet.columns[:4]}
+    if len({arm.checkpoint for arm in results.arms}) == 1:
+        yield f"  pretrained  {columns.pop('pretrained')[0]}"
+    rules, best = mixing_table(results), []
+    if rules and len(rules.rows) == len(sheet.rows) and "pretrained" not in columns:
+        margins = dict(zip(_column(rules, "rule"), _column(rules, "ROAD minus this"), strict=True))
+        columns["ROAD minus this"] = [margins[label] for label in columns["variant"]]
+        best = [row["rule"] for row in rules.rows if row["note"]]
+    rows = [list(cells) for cells in zip(*columns.values(), strict=True)]
+    yield from _aligned([list(columns), *rows[:_MOST_VARIANTS]])
+    if len(rows) > _MOST_VARIANTS:
+        yield f"  and {len(rows) - _MOST_VARIANTS:,} more, which the report has"
+    elif best:
+        yield textwrap.fill(f"Best fixed ratio, chosen on these seeds: {'; '.join(best)}", 79)
+
+
+def _remarks(results: Results) -> Iterator[str]:
+    if failed := sum(map(len, map(results.failures, results.arms))) or len(results.failures(None)):
+        yield f"{counted(failed, 'lane')} failed (NaN, or Q far out of range) and still count."
+    if results.audits:
+        step = max(step for _, step in results.audits)
+        cv = mean_of_finite(results.cv(step)).within(0, float("inf")).text(".3f")
+        yield f"The audit CV after {step:,} updates is {cv} (definition: {results.definition})."
+
+
+def _next_commands(run: Run) -> list[str]:
+    home = next((each for each in map(Run, run.path.parents[1:2]) if each.exists), run)
+    lines = [f"python -m fastfocus.report {shlex.quote(str(home.path))}"]
+    if not run.manifest.sources and run.config.online.steps:
+        lines += [f"python -m fastfocus.finetune {shlex.quote(str(run.path))} --pools low high"]
+    return lines
+
+
+def closing(run: Run) -> str:
     results = Results.of([run])
-    sheets = each_seed(results), summary(results), mixing_table(results)
-    return rich.console.Group(*filter(None, sheets))
+    sheet, seeds = summary(results), len(results.seeds)
+    over = f"mean [95% interval] over {seeds} seeds" if seeds > 1 else "one seed, so no interval"
+    answer = _several_variants(results, sheet) if len(sheet.rows) > 1 else _one_variant(sheet)
+    first, *others = _next_commands(run)
+    return "\n".join(
+        [
+            f"\n{_TITLES[results.metric]}: {over}",
+            *answer,
+            *_remarks(results),
+            "",
+            f"Learning curves: {run.path / CURVES}",
+            f"Run folder: {run.path}",
+            f"Next: {first}",
+            *(f"  or: {line}" for line in others),
+        ]
+    )

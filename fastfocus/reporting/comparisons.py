@@ -48,9 +48,8 @@ def transfer_table(results: Results, burn_in: int) -> Sheet | None:
         "the seeds, with Yuen's interval. Failed lanes are included."
     )
     styles = dict.fromkeys(("AUC", "Std", "Final", "Final IQM"), results.style) | {"CV": ".3f"}
-    return (
-        Sheet("transfer", "Online transfer (FOCUS's Table 2)", rows, note, styles) if rows else None
-    )
+    title = "Online transfer (FOCUS's Table 2)"
+    return Sheet("transfer", title, rows, note, styles, results.definition) if rows else None
 
 
 def against_all(results: Results, burn_in: int) -> Sheet | None:
@@ -70,7 +69,8 @@ def against_all(results: Results, burn_in: int) -> Sheet | None:
         return None
     note = f"{interval_note(len(results.seeds))} Not corrected for the number of comparisons."
     styles = dict.fromkeys(rows[0], f"+{results.style}")
-    return Sheet("paired", "Each pool minus the pool `all`, paired by seed", rows, note, styles)
+    title = "Each pool minus the pool `all`, paired by seed"
+    return Sheet("paired", title, rows, note, styles, results.definition)
 
 
 def mixing_table(results: Results) -> Sheet | None:

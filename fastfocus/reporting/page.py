@@ -1,10 +1,9 @@
 """The report: one self-contained page, with each figure and table also as files beside it."""
 
 import base64
-import collections
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,17 +15,17 @@ from fastfocus.files import replacing, short_hash
 from fastfocus.reporting import (
     audit_figures,
     audit_tables,
-    closing,
     comparisons,
     curves,
     maze_figures,
+    summaries,
 )
 from fastfocus.reporting.display import counted
 from fastfocus.reporting.preamble import departures
 from fastfocus.reporting.results import Results
 from fastfocus.reporting.sheet import Sheet
 from fastfocus.reporting.style import save_figure
-from fastfocus.runs.compatibility import differences, protocol
+from fastfocus.runs.compatibility import pooled, reasons_apart
 from fastfocus.runs.folder import Paths, Run, as_paths, side_folder
 from fastfocus.sim.tasks import MazeTask
 
@@ -106,14 +105,14 @@ def _audit_contents(results: Results) -> Iterator[Sheet | Picture | None]:
     yield Picture(
         "footprints", "Footprints (FOCUS's Figure 1b)", audit_figures.heat_maps(results), note
     )
-    yield audit_tables.over_seeds(rows, results.metric)
-    yield audit_tables.turnover(results.audits)
-    yield audit_tables.each_checkpoint(rows)
+    yield audit_tables.over_seeds(rows, results.metric, results.definition)
+    yield audit_tables.turnover(results.audits, results.definition)
+    yield audit_tables.each_checkpoint(rows, results.definition)
 
 
 def _contents(results: Results, smooth: int, burn_in: int) -> Iterator[Sheet | Picture | None]:
     yield _runs_table(results)
-    yield closing.summary(results)
+    yield summaries.summary(results)
     note = (
         "Unsmoothed."
         if smooth == 1
@@ -139,7 +138,7 @@ def _contents(results: Results, smooth: int, burn_in: int) -> Iterator[Sheet | P
             curves.ratios(results, shares),
             "As realised in the batches.",
         )
-    yield closing.each_seed(results)
+    yield summaries.each_seed(results)
     if results.audits:
         yield from _audit_contents(results)
     task = results.runs[0].manifest.task
@@ -153,7 +152,7 @@ def _publish(content: Sheet | Picture, folder: Path, prefix: str) -> Item:
     if isinstance(content, Sheet):
         content.write_csv(folder / f"{stem}.csv")
         (folder / f"{stem}.tex").write_text(content.latex(), encoding="utf-8")
-        return Item(content.title, content.note, stem, ("csv", "tex"), content)
+        return Item(content.title, content.full_note, stem, ("csv", "tex"), content)
     for suffix in ("pdf", "png"):
         save_figure(content.figure, folder / f"{stem}.{suffix}")
     image = base64.b64encode((folder / f"{stem}.png").read_bytes()).decode()
@@ -161,13 +160,12 @@ def _publish(content: Sheet | Picture, folder: Path, prefix: str) -> Item:
     return Item(content.title, content.note, stem, ("pdf", "png"), image=image, width=width)
 
 
-def _notices(results: Results, first: Run) -> list[str]:
-    own, theirs = protocol(results.runs[0].manifest), protocol(first.manifest)
-    changed = [
-        f"{key} is {own.get(key)}, not {theirs.get(key)}" for key in differences(own, theirs)
-    ]
+def _notices(results: Results, first: Sequence[Run]) -> list[str]:
+    changed = reasons_apart(results.runs[0].manifest, [run.manifest for run in first])
+    resumed = [run.name for run in results.runs if max(map(len, run.manifest.code.values())) > 1]
     notices = [
         changed and f"It differs from the first section: {'; '.join(changed)}.",
+        resumed and f"The code changed part of the way through {', '.join(resumed)}.",
         len(results.seeds) == 1 and "There is one seed, so there are no intervals.",
         results.repeated
         and f"{results.repeated} lanes are in more than one run. Each counts once.",
@@ -192,19 +190,20 @@ def write_report(
         raise InputError("--smooth must be at least 1, and --burn-in at least 0.")
     given = [Run(path) for path in as_paths(runs)]
     found = {run.path.resolve(): run for each in given for run in (each, *each.forks())}
-    groups = collections.defaultdict(list)
+    begun = []
     for run in found.values():
         if run.manifest.data and run.table("evaluations").read():
-            groups[short_hash(protocol(run.manifest), 32)].append(run)
+            begun.append(run)
         elif run in given:
             raise InputError(f"{run.path} has no evaluation yet, so there is nothing to report.")
+    groups = pooled(begun)
     default = (
         given[0].path / "report"
         if len(given) == 1
         else Path("runs", f"report-{short_hash(sorted(found))}")
     )
     folder, sections = side_folder(out or default), []
-    for number, members in enumerate(groups.values(), start=1):
+    for number, members in enumerate(groups, start=1):
         results = Results.of(members)
         start = results.config.online.steps // 10 if burn_in is None else burn_in
         prefix = f"{number}-" if len(groups) > 1 else ""
@@ -215,7 +214,7 @@ def write_report(
         ]
         seeds = counted(len(results.seeds), "seed")
         title = f"{members[0].manifest.task.name}, preset {results.config.preset}, {seeds}"
-        sections.append(Section(title, _notices(results, given[0]), items))
+        sections.append(Section(title, _notices(results, groups[0]), items))
     template = jinja2.Template(Path(__file__).with_suffix(".html").read_text(), autoescape=True)
     with replacing(page := folder / "index.html") as scratch:
         scratch.write_text(

@@ -3,32 +3,42 @@
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from fastfocus.config.loading import flatten, load_config
+from fastfocus.config.declaring import Affects
+from fastfocus.config.loading import load_config
+from fastfocus.config.settings import Config
 from fastfocus.config.variants import canonical
-from fastfocus.runs.compatibility import differences
-from fastfocus.runs.folder import Manifest
+from fastfocus.runs.compatibility import differences, settings_that
+from fastfocus.runs.folder import DEPARTURES, Manifest
 from fastfocus.sim.tasks import MazeTask
 
 _ENGINES = {"mujoco": "MuJoCo's C engine", "mjx": "MJX"}
 # Presets cut down from another. Any other preset is a published protocol.
 _FULL_PRESET = {"quick": "paper", "small": "paper"}
-_PROTOCOL = ("task.", "agent.", "offline.", "online.", "road.", "focus.", "evaluation.", "mixing")
 
 
 def _shown(value: object) -> str:
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
+def _protocol(config: Config) -> dict[str, Any]:
+    """What a paper would state. The engine is no part of that."""
+    values = settings_that(config, Affects.PRETRAINING, Affects.FINE_TUNING, Affects.MEASUREMENT)
+    del values["physics"]
+    return {"mixing": config.mixing} | values
+
+
 def departures(manifest: Manifest) -> list[str]:
     config = manifest.config
     full = _FULL_PRESET.get(config.preset, config.preset)
-    ours, theirs = flatten(config), flatten(canonical(load_config(full)))
+    ours, theirs = map(_protocol, (config, canonical(load_config(full))))
     found = [
         f"{key}={_shown(ours[key])} ({_shown(theirs[key])})".replace(" ", "\N{NO-BREAK SPACE}")
         for key in differences(ours, theirs)
-        if key.startswith(_PROTOCOL)
     ]
+    if isinstance(manifest.task, MazeTask) and manifest.task.fixed_goal:
+        found.insert(0, f"the task {manifest.task.name} (one of D4RL's)")
     if manifest.data is None or manifest.data.origin == "generated":
         found.insert(0, "generated data (D4RL's)")
     if not found:
@@ -42,8 +52,9 @@ def departures(manifest: Manifest) -> list[str]:
 
 
 def preamble(
-    manifest: Manifest, device: str, plan: str, folder: Path, warnings: Sequence[str]
+    manifest: Manifest, device: str, plan: str, folder: Path, warnings: Sequence[str], filed: bool
 ) -> str:
+    """`filed` says that the folder has the list of departures, or is about to."""
     config, data, task = manifest.config, manifest.data, manifest.task
     engine = _ENGINES[config.physics] if isinstance(task, MazeTask) else "Gymnasium"
     rows = (
@@ -51,6 +62,8 @@ def preamble(
         if data
         else f"{config.data.rows:,} rows, generated"
     )
+    listed = departures(manifest)
+    pointer = f"        Its {DEPARTURES} lists where this run departs from the papers."
     return "\n".join(
         [
             f"Device  {device}",
@@ -59,8 +72,8 @@ def preamble(
             f"Data    {rows}",
             f"Plan    {plan}",
             f"Folder  {folder}",
+            *([pointer] if listed and filed else listed),
             *(f"Warning: {warning}" for warning in warnings),
-            *departures(manifest),
             "",
         ]
     )

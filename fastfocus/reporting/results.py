@@ -73,6 +73,10 @@ class Results:
     def config(self) -> Config:
         return self.runs[0].config
 
+    @property
+    def definition(self) -> str:
+        return self.config.focus.definition
+
     @functools.cached_property
     def metric(self) -> str:
         return metric_of(self.tables["evaluations"])

@@ -27,6 +27,10 @@ def interval_note(seeds: int) -> str:
     return f"Mean [95% Student's t interval] over {seeds} seeds."
 
 
+def definition_note(definition: str) -> str:
+    return f"The audit's definition is `{definition}`." if definition else ""
+
+
 @dataclasses.dataclass(frozen=True)
 class Sheet:
     # Of its files.
@@ -37,6 +41,12 @@ class Sheet:
     note: str = ""
     # Format specifications by column; the default has two decimals.
     styles: dict[str, str] = dataclasses.field(default_factory=dict)
+    # In a table that holds figures of the audit: its definition, which every form of it names.
+    definition: str = ""
+
+    @property
+    def full_note(self) -> str:
+        return f"{self.note} {definition_note(self.definition)}".strip()
 
     @property
     def columns(self) -> list[str]:
@@ -62,7 +72,7 @@ class Sheet:
             table.add_column(rich.text.Text(column), overflow="fold")
         for cells in self.cells:
             table.add_row(*map(rich.text.Text, cells))
-        heading = [rich.text.Text(f"\n{self.title}", "bold"), rich.text.Text(self.note, "dim")]
+        heading = [rich.text.Text(f"\n{self.title}", "bold"), rich.text.Text(self.full_note, "dim")]
         return rich.console.Group(*filter(None, heading), table)
 
     def write_csv(self, path: Path) -> None:
@@ -77,6 +87,8 @@ class Sheet:
                 flat |= {
                     name: x if x == x else None for name, x in zip(names, values, strict=False)
                 }
+        if self.definition:
+            rows = [row | {"definition": self.definition} for row in rows]
         write_csv(path, list(rows[0]), rows)
 
     def latex(self) -> str:
@@ -86,6 +98,9 @@ class Sheet:
             for cells in (self.columns, *self.cells)
         )
         start = rf"\begin{{tabular}}{{{'l' * len(self.columns)}}}"
-        return "\n".join(
-            [start, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""]
-        )
+        lines = [start, r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
+        if self.definition:
+            lines.append(
+                rf"\multicolumn{{{len(self.columns)}}}{{l}}{{Audit: {self.definition}}} \\"
+            )
+        return "\n".join([*lines, r"\end{tabular}", ""])

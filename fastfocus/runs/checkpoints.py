@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ import orbax.checkpoint as ocp
 from fastfocus.errors import InputError
 
 Tree = TypeVar("Tree")
+Arrays = dict[str, np.ndarray]
 logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax's errors are raised as well.
 
 
@@ -62,17 +63,28 @@ def _ignore_abandoned_reads() -> None:
     sys.unraisablehook = filtered
 
 
-def restore(path: Path, template: Tree, prefix: str = "") -> Tree:
-    """The arrays that `template` names, on the host, whatever devices they were saved from."""
-    names = list(_named(template, prefix))
-    request = ocp.args.PyTreeRestore(
-        item=dict.fromkeys(names, 0),
-        restore_args=dict.fromkeys(names, ocp.RestoreArgs(restore_type=np.ndarray)),
-        partial_restore=True,
-    )
+def restore(
+    path: Path,
+    template: Tree,
+    prefix: str = "",
+    upgrade: Callable[[Arrays], Arrays] | None = None,
+) -> Tree:
+    """The arrays that `template` names, on the host, whatever devices they were saved from.
+
+    With `upgrade`, all the stored arrays are read and passed through it first.
+    """
+    wanted, reader = list(_named(template, prefix)), ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
     try:
-        arrays = ocp.Checkpointer(ocp.PyTreeCheckpointHandler()).restore(path.absolute(), request)
+        names = list(reader.metadata(path.absolute()).item_metadata.tree) if upgrade else wanted
+        request = ocp.args.PyTreeRestore(
+            item=dict.fromkeys(names, 0),
+            restore_args=dict.fromkeys(names, ocp.RestoreArgs(restore_type=np.ndarray)),
+            partial_restore=True,
+        )
+        arrays = reader.restore(path.absolute(), request)
+        arrays = upgrade(arrays) if upgrade else arrays
+        leaves = [arrays[name] for name in wanted]
     except Exception as error:  # Orbax raises bare Exception for an array it cannot read.
         _ignore_abandoned_reads()
         raise InputError(f"The checkpoint {path} is damaged: {str(error)[:300]}") from None
-    return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in names])
+    return jax.tree.unflatten(jax.tree.structure(template), leaves)

@@ -1,58 +1,105 @@
-"""Whether a command continues the run in a folder, and which runs share a protocol."""
+"""Whether a command continues the run in a folder, and which runs' lanes may be pooled."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterable
+import glob
+import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from fastfocus.config.loading import flatten
-from fastfocus.config.settings import ADDED, Config
+from fastfocus.config.declaring import Affects
+from fastfocus.config.loading import flatten, override, settings_where
+from fastfocus.config.settings import Config
 from fastfocus.config.variants import Mixing
 from fastfocus.errors import InputError
 from fastfocus.files import short_hash
 from fastfocus.replay.mixing import RULES
+from fastfocus.runs import code
 from fastfocus.runs.folder import OWN_NAMES, Manifest, Run
+from fastfocus.runs.migration import FORMAT_1_SETTINGS
 from fastfocus.sim.tasks import describe
 
-EXTENDABLE = ("offline.steps", "online.steps")
-# These only say where the task, the data and the other settings came from.
-_LABELS = ("env", "dataset", "preset", "default_env")
-_LANES = ("seeds", "first_seed", "checkpoints", "pools", "mixing", "sweep")
+_LENGTHS = settings_where(lambda each: each.extends)
 
 
-def _without(values: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """Drops settings, and whole sections, by name."""
-    names = set(names)
-    return {key: value for key, value in values.items() if not names & {key, key.partition(".")[0]}}
+def settings_that(config: Config, *affect: Affects) -> dict[str, Any]:
+    values = flatten(config)
+    return {name: values[name] for name in settings_where(lambda each: each.affects in affect)}
+
+
+def _key(values: dict[str, Any]) -> str:
+    """Settings at their defaults are left out, so that adding a setting changes no key."""
+    defaults = flatten(Config())
+    return short_hash({name: x for name, x in values.items() if x != defaults.get(name)})
+
+
+def _task(manifest: Manifest) -> dict[str, Any]:
+    return {f"env.{key}": value for key, value in describe(manifest.task).items()}
 
 
 def identity(manifest: Manifest) -> dict[str, Any]:
-    """All that a run's results depend on."""
-    values = _without(flatten(manifest.config), _LABELS)
-    values |= {f"env.{key}": value for key, value in describe(manifest.task).items()}
-    values |= {"forked from": manifest.sources}
-    if manifest.config.dataset is None:
+    """All that a run's results depend on, but for the code."""
+    generated = manifest.config.dataset is None
+    ignored = {Affects.LABELS} if generated else {Affects.LABELS, Affects.DATA}
+    values = settings_that(manifest.config, *(set(Affects) - ignored))
+    values |= _task(manifest) | {"forked from": manifest.sources}
+    if generated:
         return values | {"dataset": "generated"}
     assert manifest.data is not None
-    return _without(values, ["data"]) | {"dataset": f"sha256 {manifest.data.sha256[:16]}"}
+    return values | {"dataset": f"sha256 {manifest.data.sha256[:16]}"}
 
 
 def pretraining_key(manifest: Manifest) -> str:
-    """Equal for runs whose checkpoints at a step differ only by seed."""
-    keys = ("agent.", "task.reward", "offline.batch_size")
-    values = {key: value for key, value in flatten(manifest.config).items() if key.startswith(keys)}
-    return manifest.pretraining or short_hash([values, manifest.data and manifest.data.sha256])
+    """The key to store for a run that pretrains: the same for runs that differ only by seed."""
+    assert manifest.data is not None
+    return _key(settings_that(manifest.config, Affects.PRETRAINING) | {"": manifest.data.sha256})
+
+
+def same_pretraining(one: Manifest, other: Manifest) -> bool:
+    """Whether their checkpoints at a step differ only by seed."""
+    if one.code[code.PRETRAINED_BY] != other.code[code.PRETRAINED_BY]:
+        return False
+    # Format 1 made its keys another way. A fork has only its key, but other runs have settings.
+    by_settings = not (one.sources or other.sources)
+    return one.pretraining == other.pretraining or (
+        by_settings and pretraining_key(one) == pretraining_key(other)
+    )
 
 
 def protocol(manifest: Manifest) -> dict[str, Any]:
-    """Equal for runs whose lanes may be pooled."""
-    values = _without(identity(manifest), (*_LANES, "data", "forked from", "log_every"))
+    """The task, data and settings that a lane's results depend on."""
+    parts = Affects.PRETRAINING, Affects.FINE_TUNING, Affects.MEASUREMENT
     data = manifest.data and manifest.data.sha256[:16]
-    return values | {"dataset": data, "pretraining": pretraining_key(manifest)}
+    return settings_that(manifest.config, *parts) | _task(manifest) | {"dataset": data}
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return [key for key in old | new if old.get(key) != new.get(key)]
+
+
+def reasons_apart(manifest: Manifest, group: Collection[Manifest]) -> list[str]:
+    """Why a run's lanes cannot be pooled with those of a group of runs. Empty if they can."""
+    own, theirs = protocol(manifest), protocol(next(iter(group)))
+    found = [f"{key} is {own.get(key)}, not {theirs.get(key)}" for key in differences(own, theirs)]
+    if parts := [part for each in group for part in code.conflicts(manifest.code, each.code)]:
+        found.append(f"{code.in_words(parts)} is of another version")
+    if not found and not any(same_pretraining(manifest, each) for each in group):
+        found.append("it was pretrained with other settings or data")
+    return found
+
+
+def pooled(runs: Iterable[Run]) -> list[list[Run]]:
+    """The runs in groups whose lanes may be pooled."""
+    groups: list[list[Run]] = []
+    for run in runs:
+        for group in groups:
+            if not reasons_apart(run.manifest, [each.manifest for each in group]):
+                group.append(run)
+                break
+        else:
+            groups.append([run])
+    return groups
 
 
 def _obstacles(old: Manifest, new: Manifest) -> list[str]:
@@ -65,7 +112,7 @@ def _obstacles(old: Manifest, new: Manifest) -> list[str]:
     found = []
     for key in differences(before, after):
         line = f"  {key}: {before.get(key)} there, {after.get(key)} here"
-        if key not in EXTENDABLE:
+        if key not in _LENGTHS:
             found.append(line)
         elif after[key] < before[key]:
             found.append(f"{line} (a run can only be made longer)")
@@ -74,43 +121,90 @@ def _obstacles(old: Manifest, new: Manifest) -> list[str]:
     return found
 
 
-def adopt_engine(run: Run, wanted: Manifest, auto: bool) -> Manifest:
-    """With `--physics auto`, a run stays on the engine that it began with."""
-    if not (auto and run.exists and run.manifest.data):
-        return wanted
-    config = dataclasses.replace(wanted.config, physics=run.config.physics)
-    return dataclasses.replace(wanted, config=config)
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What a command asks for."""
+
+    manifest: Manifest
+    # The settings that the user or the preset stated, by dotted name.
+    stated: Collection[str]
+    # It asked for `--physics auto`, which `manifest` has resolved.
+    any_engine: bool = False
+    # It named its run with --resume, and so goes on even if the code has changed.
+    resume: bool = False
+
+    def as_meant_for(self, run: Run) -> Manifest:
+        """What it leaves open stays as in a stored run: the engine, and format 1's defaults.
+
+        So does the code of the pretraining, if none is left to do.
+        """
+        old, wanted = run.manifest, self.manifest
+        kept: dict[str, Any] = {"physics": old.config.physics} if self.any_engine else {}
+        if old.first_format == 1:
+            kept |= {key: x for key, x in FORMAT_1_SETTINGS.items() if key not in self.stated}
+        if not old.sources and run.has_pretrained(wanted.config.offline.steps):
+            wanted = dataclasses.replace(wanted, code=code.pretrained_as(old.code, wanted.code))
+        return dataclasses.replace(wanted, config=override(wanted.config, kept))
+
+    def changed_code(self, run: Run) -> list[str]:
+        """The parts that it would run in another version than a stored run last did."""
+        return code.changed(run.manifest.code, self.as_meant_for(run).code)
 
 
-def continued(run: Run, wanted: Manifest) -> Manifest:
-    """The manifest with which `wanted` goes on in `run`, or an InputError with the difference."""
+def continued(run: Run, request: Request) -> Manifest:
+    """The manifest with which `request` goes on in `run`, or an InputError with the difference."""
     if not run.exists:
         if taken := [name for name in OWN_NAMES if (run.path / name).exists()]:
             raise InputError(
                 f"{run.path} holds a {taken[0]} that is not from a run. Use another --out."
             )
-        return wanted
+        return request.manifest
     old = run.manifest
     if old.data is None:  # It was stopped before it had anything.
-        return wanted
+        return request.manifest
+    wanted = request.as_meant_for(run)
+    advice = f"Nothing was changed. Go on with --resume {run.path}, or use another --out."
     if obstacles := _obstacles(old, wanted):
-        lines = [f"{run.path} holds a run with other settings:", *obstacles]
-        raise InputError("\n".join([*lines, "Nothing was changed. Use another --out."]))
+        if request.resume:
+            advice = "Nothing was changed. --resume can only raise a number of steps."
+        raise InputError(
+            "\n".join([f"{run.path} holds a run with other settings:", *obstacles, advice])
+        )
+    if (parts := request.changed_code(run)) and not request.resume:
+        raise InputError(f"Since {run.path} was run, {code.in_words(parts)} has changed. {advice}")
     finished = old.finished and identity(old) == identity(wanted)
     return dataclasses.replace(
-        old, config=wanted.config, data=wanted.data or old.data, finished=finished
+        old,
+        config=wanted.config,
+        data=wanted.data or old.data,
+        parents=wanted.parents or old.parents,
+        code=old.code if finished else code.continued(old.code, wanted.code),
+        finished=finished,
     )
 
 
-def default_folder(parent: Path, label: str, wanted: Manifest) -> Path:
-    """Named after the settings, so that the same command finds it again.
+def _with_these_settings(parent: Path, label: str, request: Request) -> list[Run]:
+    """The runs that `default_folder` named, and that the request could continue. Longest first."""
+    found, request = [], dataclasses.replace(request, any_engine=False)
+    for path in sorted(parent.glob(f"{glob.escape(label)}-*")):
+        if re.fullmatch(r"-[0-9a-f]{8}(-\d+-\d+)?", path.name.removeprefix(label)):
+            with contextlib.suppress(InputError):  # A damaged run is no reason to stop another.
+                old = (run := Run(path)).manifest
+                if old.data and not _obstacles(old, request.as_meant_for(run)):
+                    found.append(run)
+    return sorted(found, key=lambda run: [-flatten(run.config)[key] for key in _LENGTHS])
 
-    A longer run gets the same name and extends it. One that cannot gets its lengths in the name.
+
+def default_folder(parent: Path, label: str, request: Request) -> tuple[Run, Run | None]:
+    """The run that the same command began, or a shorter one to extend, or else a new folder.
+
+    Also gives any run that was passed over only because its code has changed.
     """
-    values, defaults = identity(wanted), flatten(Config())
-    unset = [key for key in ADDED if values.get(key) == defaults[key]]
-    shared = parent / f"{label}-{short_hash(_without(values, [*EXTENDABLE, *unset]))}"
-    own = shared.with_name(f"{shared.name}-{'-'.join(str(values[key]) for key in EXTENDABLE)}")
-    run = Run(shared)
-    blocked = run.exists and run.manifest.data and _obstacles(run.manifest, wanted)
-    return own if own.exists() or blocked else shared
+    wanted, similar = request.manifest, _with_these_settings(parent, label, request)
+    for run in similar:
+        if not request.changed_code(run):
+            return run, None
+    name = [_key(identity(wanted))]
+    while (run := Run(parent / f"{label}-{name[-1]}")).exists and run.manifest.data:
+        name.append(short_hash([name, wanted.code]))
+    return run, next(iter(similar), None)

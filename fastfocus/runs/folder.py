@@ -16,22 +16,25 @@ from fastfocus.config.loading import override
 from fastfocus.config.settings import Config
 from fastfocus.errors import InputError
 from fastfocus.files import read_text, replacing, writable_folder
+from fastfocus.runs import migration
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.tables import COLUMNS, Table, as_arrays
 from fastfocus.sim.tasks import Task, describe, from_description
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 GENERATED_DATA = "generated-data.hdf5"
 CURVES = "curves.png"
-OWN_NAMES = (GENERATED_DATA, CURVES, "checkpoints", *(f"{name}.csv" for name in COLUMNS))
+DEPARTURES = "departures.txt"
+_TABLES = tuple(f"{name}.csv" for name in COLUMNS)
+OWN_NAMES = (GENERATED_DATA, CURVES, DEPARTURES, "checkpoints", *_TABLES)
 
 
 @dataclasses.dataclass(frozen=True)
 class DataRecord:
-    # Relative to the run folder when the file belongs to a run.
+    # Relative to the run folder when the file belongs to the run, or to a run that holds this one.
     path: str
     origin: str
     transitions: int
@@ -44,9 +47,15 @@ class Manifest:
     task: Task
     # None until the data is in place.
     data: DataRecord | None = None
-    # For a fork: what it was forked from, and the settings that that was pretrained with.
-    sources: tuple[str, ...] = ()
+    # The key of the settings and data that it was pretrained with. A fork has its parent's.
     pretraining: str = ""
+    # For a fork: hashes of what it was forked from, and where that is.
+    sources: tuple[str, ...] = ()
+    parents: tuple[str, ...] = ()
+    # See runs/code.py.
+    code: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    # The format that the run was begun in.
+    first_format: int = FORMAT
     # The lanes of each wave, in the order of its checkpoints' leading axis.
     waves: dict[str, tuple[Lane, ...]] = dataclasses.field(default_factory=dict)
     finished: bool = False
@@ -66,11 +75,14 @@ class Manifest:
                 raise InputError(
                     f"{path} has format {version}; this fastfocus reads up to {FORMAT}. Upgrade it."
                 )
+            if version == 1:
+                fields = migration.manifest_from_format_1(fields, path.parent)
             fields |= {
                 "config": override(Config(), fields["config"]),
                 "task": from_description(fields["task"]),
                 "data": fields["data"] and DataRecord(**fields["data"]),
                 "sources": tuple(fields["sources"]),
+                "parents": tuple(fields["parents"]),
                 "waves": {
                     name: tuple(map(Lane.of, rows)) for name, rows in fields["waves"].items()
                 },
@@ -114,6 +126,13 @@ class Run:
         with replacing(self.path / MANIFEST) as scratch:
             scratch.write_text(manifest.to_json())
 
+    def reference_to(self, path: str) -> str:
+        """How the manifest names an absolute path, so that a run can be moved with its forks."""
+        place, own = Path(path), self.path.resolve()
+        holder = place.parent if place.name == GENERATED_DATA else place
+        together = place.is_absolute() and own.is_relative_to(holder)
+        return os.path.relpath(place, own) if together else path
+
     def table(self, name: str) -> Table:
         return Table(self.path, name)
 
@@ -129,6 +148,11 @@ class Run:
     def kept_steps(self, phase: str, wave: str) -> list[int]:
         steps = _numbered(self.path / "checkpoints" / phase)
         return [step for step in steps if self.kept(phase, step, wave).is_dir()]
+
+    def has_pretrained(self, steps: int) -> bool:
+        """Whether every seed has its checkpoint at this step."""
+        waves = [name for name, lanes in self.manifest.waves.items() if lanes[0].phase == "offline"]
+        return all(self.kept("offline", steps, wave).is_dir() for wave in waves)
 
     def resume_folder(self, wave: str) -> Path:
         return self.path / "checkpoints" / "resume" / wave

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastfocus.errors import InputError
 from fastfocus.files import read_text, replacing
+from fastfocus.runs.migration import FORMAT_1_COLUMNS
 
 Row = dict[str, Any]
 
@@ -25,15 +26,16 @@ METRICS = (
     "multiplier",
     "value_loss",
 )
+AUDIT_FIGURES = ("gap", "inconsistency", "footprint", "exposure", "score")
 COLUMNS = {
     "evaluations": (*_LANE, "episodes", "success", "return", "score"),
-    "audit": ("seed", "step", "head", "gap", "inconsistency", "footprint", "exposure", "score"),
+    "audit": ("seed", "step", "head", *AUDIT_FIGURES, "definition"),
     "mixing": (*_LANE, "ratio", "share", "reward"),
     "pools": (*_LANE, "heads"),
     "training": (*_LANE, *METRICS, "health"),
     "paths": (*_LANE, "episode", "success", "x", "y"),
 }
-_TEXT = ("phase", "pool", "mixing", "sweep", "heads", "health", "x", "y")
+_TEXT = ("phase", "pool", "mixing", "sweep", "heads", "health", "x", "y", "definition")
 _WHOLE = ("seed", "checkpoint", "step", "episodes", "episode", "head")
 
 
@@ -69,10 +71,21 @@ def as_arrays(rows: Sequence[Row], columns: Sequence[str] | None = None) -> dict
 
 
 class Table:
-    """Rows are appended and synced. A line that a crash cut short is not a row."""
+    """Rows are appended and synced. A line that a crash cut short is not a row.
+
+    A file from an earlier format keeps its columns, and is read as if it had today's.
+    """
 
     def __init__(self, folder: Path, name: str) -> None:
         self.path, self.columns = folder / f"{name}.csv", COLUMNS[name]
+
+    def _stored_columns(self) -> Sequence[str]:
+        if not self.path.exists():
+            return self.columns
+        with self.path.open("rb") as file:
+            header = file.readline()
+        lacking = [key for key in FORMAT_1_COLUMNS if key.encode() not in header]
+        return [key for key in self.columns if key not in lacking]
 
     def read(self) -> list[Row]:
         if not self.path.exists():
@@ -80,7 +93,8 @@ class Table:
         text = read_text(self.path)
         reader = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1]))
         try:
-            return [{key: _parse(key, row[key]) for key in self.columns} for row in reader]
+            rows = (FORMAT_1_COLUMNS | row for row in reader)
+            return [{key: _parse(key, row[key]) for key in self.columns} for row in rows]
         except (KeyError, ValueError, TypeError) as error:
             raise InputError(
                 f"{self.path}, line {reader.line_num}, is not as it was written: {error!r}."
@@ -90,8 +104,9 @@ class Table:
         if not self.path.exists():
             write_csv(self.path, self.columns, rows)
         elif rows:
+            columns = self._stored_columns()
             with self.path.open("ab") as file:
-                file.write(_lines([row.get(key) for key in self.columns] for row in rows))
+                file.write(_lines([row.get(key) for key in columns] for row in rows))
                 file.flush()
                 os.fsync(file.fileno())
 
@@ -102,4 +117,4 @@ class Table:
         if len(kept) < len(rows) or not (
             self.path.exists() and self.path.read_bytes().endswith(b"\n")
         ):
-            write_csv(self.path, self.columns, kept)
+            write_csv(self.path, self._stored_columns(), kept)

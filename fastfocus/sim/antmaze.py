@@ -42,12 +42,14 @@ class AntMaze:
     maze: Maze
     engine: Engine
     episode_steps: int
-    # "wsrl" moves the goal as WSRL's fork of D4RL does.
+    # "wsrl" moves the goal as WSRL's fork of D4RL does, and "fixed" keeps it at its cell's centre.
     goal: str = "d4rl"
     observation_size: int = POSITIONS + VELOCITIES
     action_size: int = ACTIONS
 
     def draw_goal(self, key: jax.Array) -> jax.Array:
+        if self.goal == "fixed":
+            return jnp.asarray(self.maze.centre(self.maze.goal), jnp.float32)
         first, second = jax.random.uniform(key, (2, 2))
         goal = self.maze.centre(self.maze.goal) + first + second / 2
         if self.goal == "d4rl":

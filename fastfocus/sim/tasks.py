@@ -1,4 +1,4 @@
-"""Tasks by name: the six ant mazes, a user's own maze, and Gymnasium's environments."""
+"""Tasks by name: the ant mazes, a user's own maze, and Gymnasium's environments."""
 
 import dataclasses
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fastfocus.config import settings
-from fastfocus.errors import unknown
+from fastfocus.errors import InputError, unknown
 from fastfocus.files import ENVS
 from fastfocus.sim.maze import Maze
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from fastfocus.sim.interface import Env
 
 ANYWHERE = ".SGg"
-# Layout, time limit, and the marks of the cells that its data starts from and heads for.
+# The layout, then the fields of `MazeTask` from its time limit on.
 MAZE_TASKS = {
     "antmaze-umaze": ("umaze", 700, "S", "G"),
     "antmaze-umaze-diverse": ("umaze", 700, ANYWHERE, ANYWHERE),
@@ -22,6 +22,7 @@ MAZE_TASKS = {
     "antmaze-medium-diverse": ("medium", 1000, ANYWHERE, ANYWHERE),
     "antmaze-large-play": ("large", 1000, ANYWHERE, "gG"),
     "antmaze-large-diverse": ("large", 1000, ANYWHERE, ANYWHERE),
+    "antmaze-short-u": ("short-u", 300, ANYWHERE, ANYWHERE, True, True),
 }
 # The returns that D4RL scores as 0 and 100.
 LOCOMOTION = {
@@ -40,8 +41,13 @@ class MazeTask:
     name: str
     maze: Maze
     episode_steps: int
+    # The marks of the cells that its generated data starts from, and heads for.
     data_starts: str
     data_goals: str
+    # The goal is always its cell's centre, as in OGBench. Otherwise it is redrawn, as in D4RL.
+    fixed_goal: bool = False
+    # Its data heads for a new cell on each arrival, like OGBench's `navigate`.
+    navigate: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +89,11 @@ def find_task(name: str) -> Task:
 def describe(task: Task) -> dict[str, Any]:
     """Plain data from which `from_description` rebuilds the task, with no other file."""
     fields = dataclasses.asdict(task)
-    return fields | {"maze": list(task.maze.rows)} if isinstance(task, MazeTask) else fields
+    if not isinstance(task, MazeTask):
+        return fields
+    return {name: x for name, x in fields.items() if x is not False} | {
+        "maze": list(task.maze.rows)
+    }
 
 
 def from_description(fields: dict[str, Any]) -> Task:
@@ -101,7 +111,13 @@ def build_env(task: Task, rules: settings.Task, physics: str = "auto", threads: 
     from fastfocus.sim.antmaze import AntMaze, make_engine
 
     steps = rules.episode_steps or task.episode_steps
-    return AntMaze(task.maze, make_engine(physics, threads), steps, rules.goal)
+    if task.fixed_goal and rules.goal != settings.Task.goal:
+        raise InputError(
+            f"The goal of {task.name} is fixed, so it cannot be drawn as {rules.goal} draws it. "
+            "Choose one of D4RL's tasks with --env."
+        )
+    goal = "fixed" if task.fixed_goal else rules.goal
+    return AntMaze(task.maze, make_engine(physics, threads), steps, goal)
 
 
 def make_env(

@@ -3,15 +3,18 @@
 import collections
 import dataclasses
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fastfocus.config.checking import MAX_COUNT, check, fork_steps
-from fastfocus.config.loading import override
+from fastfocus.config.checking import check, fork_steps
+from fastfocus.config.declaring import MAX_COUNT
+from fastfocus.config.loading import flatten, override
 from fastfocus.config.options import Options
-from fastfocus.config.settings import Focus
+from fastfocus.config.settings import Config, Definition, Focus
+from fastfocus.errors import InputError
 from fastfocus.files import short_hash
 from fastfocus.focus.footprints import Audit, intervals
 from fastfocus.loop import devices
@@ -21,16 +24,15 @@ from fastfocus.reporting.display import Display
 from fastfocus.reporting.results import metric_of
 from fastfocus.reporting.statistics import Estimate
 from fastfocus.runs import snapshots
-from fastfocus.runs.compatibility import pretraining_key
 from fastfocus.runs.folder import Paths, side_folder
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.snapshots import Snapshot, Source
-from fastfocus.runs.tables import Row, as_arrays, write_csv
+from fastfocus.runs.tables import AUDIT_FIGURES, Row, as_arrays, write_csv
 from fastfocus.study import persistence as lasting
-from fastfocus.study.auditor import FIGURES, Auditor, audit_rows
+from fastfocus.study.auditor import Auditor, audit_rows
 from fastfocus.study.bench import Bench
 from fastfocus.study.scoring import Scorer
-from fastfocus.study.sources import config_of, data_for
+from fastfocus.study.sources import config_of, data_for, pretrained_alike
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,12 +56,12 @@ class _Finding:
     footprint_ends: np.ndarray
     cv_ends: np.ndarray
 
-    def head_rows(self) -> list[Row]:
-        rows = audit_rows(self.snapshot, self.audit)
+    def head_rows(self, definition: Definition) -> list[Row]:
+        rows = audit_rows(self.snapshot, self.audit, definition)
         for head, row in enumerate(rows):
             row["footprint_low"], row["footprint_high"] = self.footprint_ends[:, head]
             row["cv"], row["cv_low"], row["cv_high"] = self.audit.cv, *self.cv_ends
-            row |= {f"target_{name}": getattr(self.target, name)[head] for name in FIGURES}
+            row |= {f"target_{name}": getattr(self.target, name)[head] for name in AUDIT_FIGURES}
         return rows
 
     def table_row(self, metric: str, result: float | None) -> Row:
@@ -97,8 +99,11 @@ def _evaluations(bench: Bench, sources: Sequence[Source]) -> dict[Snapshot, Row]
     return found | dict(zip(lacking, (row for rows, _ in played for row in rows), strict=True))
 
 
-def _auditor(source: Source, given: Row, samples: int | str) -> Auditor:
-    changes = {"focus.samples": MAX_COUNT if samples == "all" else samples, "physics": "auto"}
+def _auditor(source: Source, given: Row, samples: int | str, changes: Row) -> Auditor:
+    changes = changes | {
+        "focus.samples": MAX_COUNT if samples == "all" else samples,
+        "physics": "auto",
+    }
     # The run's own pools and rules may be a user's, which this process does not know.
     config = check(override(config_of(source), changes | {"pools": "all", "mixing": "none"}))
     dataset, _ = data_for(source, given)
@@ -106,18 +111,28 @@ def _auditor(source: Source, given: Row, samples: int | str) -> Auditor:
     return Auditor(bench, bench.take_data(dataset))
 
 
-def _grouped(sources: Sequence[Source], steps: Sequence[int | str]) -> list[list[Source]]:
-    """The checkpoints at `steps`, in groups that share networks and data."""
-    groups = collections.defaultdict(list)
+def _audited_alike(one: Source, other: Source, changes: Row) -> bool:
+    def how(source: Source) -> object:
+        config = override(config_of(source), changes)
+        return source.run and source.run.manifest.task, config.pool_size, config.focus.definition
+
+    return how(one) == how(other) and pretrained_alike(one, other)
+
+
+def _grouped(
+    sources: Sequence[Source], steps: Sequence[int | str], changes: Row
+) -> list[list[Source]]:
+    """The checkpoints at `steps`, in groups that share networks, data and definition."""
+    groups: list[list[Source]] = []
     for source in sources:
         config = override(config_of(source), {"checkpoints": steps or "all"})
         wanted = fork_steps(config, sorted({each.step for each in source.snapshots}))
         chosen = tuple(each for each in source.snapshots if each.step in wanted)
-        key: Hashable = str(source.shape)
-        if source.run:
-            key = pretraining_key(source.run.manifest), source.run.manifest.task, config.pool_size
-        groups[key].append(dataclasses.replace(source, snapshots=chosen))
-    return list(groups.values())
+        group = next((each for each in groups if _audited_alike(each[0], source, changes)), None)
+        if group is None:
+            groups.append(group := [])
+        group.append(dataclasses.replace(source, snapshots=chosen))
+    return groups
 
 
 def _run_columns(sources: Sequence[Source]) -> dict[Snapshot, Row]:
@@ -130,16 +145,17 @@ def _run_columns(sources: Sequence[Source]) -> dict[Snapshot, Row]:
     }
 
 
-def _print(display: Display, table: list[Row], metric: str, samples: int) -> None:
+def _print(display: Display, table: list[Row], metric: str, auditor: Auditor) -> None:
+    samples, definition = int((auditor.rows >= 0).sum()), auditor.definition
     table = sorted(table, key=lambda row: (row["run"], row["seed"], row["step"]))
     if len({row["run"] for row in table}) == 1:
         table = [{key: value for key, value in row.items() if key != "run"} for row in table]
     note = f"CV has a 95% bootstrap interval over the {samples:,} calibration rows."
-    display.console.print(audit_tables.each_checkpoint(table, note))
+    display.console.print(audit_tables.each_checkpoint(table, definition, note))
     # A seed that is in two of the runs counts once.
     once = {(row["seed"], row["step"]): row | {"CV": row["CV"].value} for row in table}
     if len({seed for seed, _ in once}) > 1:
-        display.console.print(audit_tables.over_seeds(list(once.values()), metric))
+        display.console.print(audit_tables.over_seeds(list(once.values()), metric, definition))
 
 
 def audit_checkpoints(
@@ -152,18 +168,27 @@ def audit_checkpoints(
     persistence: bool = False,
     out: str | os.PathLike[str] | None = None,
     quiet: bool = False,
+    **settings: Any,
 ) -> AuditResult:
-    """Audits every pretraining checkpoint at or under `paths`, ours or WSRL's."""
+    """Audits every pretraining checkpoint at or under `paths`, ours or WSRL's.
+
+    A run is audited by its own definition, and WSRL's checkpoints by the authors', unless there is
+    a `focus={"definition": ...}`.
+    """
+    changes = {key: value for key, value in flatten(settings).items() if value is not None}
+    for key in changes.keys() - {"focus.definition"}:
+        raise InputError(f"The audit has no option '{key}'. Its one setting is focus.definition.")
+    override(Config(), changes)
     devices.prepare(Options())
     display = Display(quiet)
-    groups = _grouped(snapshots.find(paths), checkpoints)
+    groups = _grouped(snapshots.find(paths), checkpoints, changes)
     run_of = _run_columns([source for group in groups for source in group])
-    asked = [[each.path for each in run_of], dataset, env, samples]
+    asked = [[each.path for each in run_of], dataset, env, samples, *changes.values()]
     folder = side_folder(out or Path("runs", f"audit-{short_hash(asked)}"))
     heads: list[Row] = []
     continued: list[Row] = []
     for group in groups:
-        auditor = _auditor(group[0], {"dataset": dataset, "env": env}, samples)
+        auditor = _auditor(group[0], {"dataset": dataset, "env": env}, samples, changes)
         saved = [each for source in group for each in source.snapshots]
         table = []
         with display.progress("Auditing", len(saved), "checkpoints") as show:
@@ -172,11 +197,11 @@ def audit_checkpoints(
             metric = metric_of(list(evaluations.values()))
             for finding in _findings(auditor, saved):
                 run, result = run_of[finding.snapshot], evaluations[finding.snapshot][metric]
-                heads += [row | run for row in finding.head_rows()]
+                heads += [row | run for row in finding.head_rows(auditor.definition)]
                 table.append(run | finding.table_row(metric, result))
                 show(len(table))
         write_csv(folder / "audit.csv", list(heads[0]), heads)
-        _print(display, table, metric, int((auditor.rows >= 0).sum()))
+        _print(display, table, metric, auditor)
         if persistence:
             updates = len(saved) * lasting.HORIZONS[-1]
             with display.progress("Continuing", updates, "updates") as show:
@@ -184,7 +209,7 @@ def audit_checkpoints(
                 rows = [run_of[each] | row for each, row in lasting.measure(auditor, saved, show)]
             continued += rows
             write_csv(folder / "persistence.csv", list(rows[0]), continued)
-            display.console.print(audit_tables.persistence(rows))
+            display.console.print(audit_tables.persistence(rows, auditor.definition))
     if not persistence:
         display.say("A ranking can change within a few updates; --persistence measures how fast.")
     display.say(f"Written to {folder}")

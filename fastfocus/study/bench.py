@@ -126,4 +126,4 @@ class Bench:
             squares = np.einsum("ij,ij->j", data.observations, data.observations, dtype=np.float64)
             std = np.sqrt(np.maximum(squares / len(data) - mean**2, 0)) + 1e-3
         scaling = Scaling(mean.astype(np.float32), std.astype(np.float32))  # type: ignore[arg-type]
-        return TrainingData(SharedRows(data.rows), rewards, scaling)
+        return TrainingData(SharedRows(data.rows, data.breaks()), rewards, scaling)

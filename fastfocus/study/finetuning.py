@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from fastfocus.agents.learner import Knobs, Learner, Metrics
-from fastfocus.config.checking import MAX_COUNT
+from fastfocus.config.declaring import MAX_COUNT
 from fastfocus.config.settings import Config
 from fastfocus.config.variants import Mixing, Pool, at_point, sweep_points
 from fastfocus.focus.footprints import Audit
@@ -46,7 +46,8 @@ def build(bench: Bench, env: Env, rewards: Rewards, dataset_rows: int, group: Gr
     mixer = Mixer.of(sorted(rule for rule in rules if (rule == "balanced") == group.balanced))
     window = max(at_point(config, point).road.window for point in sweep_points(config))
     parts = bench.algorithm, env, rewards, mixer
-    return FineTuning(config.online, config.road, *parts, dataset_rows, window, *group)
+    sizes = dataset_rows, window
+    return FineTuning(config.online, config.road, *parts, *sizes, config.focus.definition, *group)
 
 
 def variant_of(lane: Lane, config: Config, mixer: Mixer) -> Variant:
@@ -58,11 +59,10 @@ def variant_of(lane: Lane, config: Config, mixer: Mixer) -> Variant:
         "pool_size": np.int32(pool.size or config.pool_size),
         "pool_until": np.int32(pool.until or MAX_COUNT),
     }
-    knobs, online = Knobs.of(at_point(config, lane.sweep)), config.online
-    knobs = knobs.replace(
-        actor_rate=knobs.actor_rate * online.actor_rate_factor,
-        critic_rate=knobs.critic_rate * online.critic_rate_factor,
-        target_entropy=knobs.target_entropy * online.target_entropy_factor,
+    knobs = Knobs.of(at_point(config, lane.sweep)).times(
+        actor_rate=config.online.actor_rate_factor,
+        critic_rate=config.online.critic_rate_factor,
+        target_entropy=config.online.target_entropy_factor,
     )
     return Variant(knobs=knobs, **values)
 
@@ -93,7 +93,7 @@ class OnlineProgram:
 
     def steps(
         self, state: OnlineState, variants: Variant, first: int, count: int
-    ) -> tuple[OnlineState, Metrics, Pull]:
+    ) -> tuple[OnlineState, Pull]:
         return self._chunk(
             state, variants, np.int32(first), np.int32(count), self._data.rows.on(self._layout)
         )
@@ -115,7 +115,8 @@ class OnlinePhase:
     def schedule(self) -> Schedule:
         online = self.job.config.online
         audits = sorted({pool.every for pool in self.pools if pool.every})
-        return Schedule(online.steps, online.eval_every, [online.steps], online.warmup, audits)
+        idle = online.first_update - online.envs
+        return Schedule(online.steps, online.eval_every, [online.steps], idle, audits, online.envs)
 
     def template(self) -> OnlineState:
         return state_template(self.job.bench, self.program.tuning, self.wave.lanes[0])
@@ -130,7 +131,7 @@ class OnlinePhase:
 
     def advance(self, state: OnlineState, first: int, count: int) -> tuple[OnlineState, Metrics]:
         layout, lanes, step = self.wave.layout, len(self.wave.lanes), first + count
-        state, metrics, pulls = self.program.steps(state, self.variants, first, count)
+        state, pulls = self.program.steps(state, self.variants, first, count)
         self.job.log("mixing", self._mixing_rows(layout.get(pulls, lanes), first))
         due = [
             index
@@ -142,7 +143,7 @@ class OnlinePhase:
             masks = np.array(layout.get(state.pool, lanes))
             masks[due] = list(self._choose(step, {index: audits[index] for index in due}).values())
             state = state.replace(pool=layout.put(masks))
-        return state, metrics
+        return state, state.metrics
 
     def _choose(self, step: int, audits: Mapping[int, Audit]) -> dict[int, np.ndarray]:
         """The pools of the lanes at these indices, which are logged too."""
@@ -162,12 +163,12 @@ class OnlinePhase:
         return masks
 
     def _mixing_rows(self, pulls: Pull, first: int) -> list[Row]:
-        rows = []
+        rows, envs = [], self.job.config.online.envs
         for offset, index in np.argwhere(pulls.ended.T):
             pull = take(pulls, (index, offset))
             reward = None if np.isnan(pull.reward) else pull.reward
             values = {
-                "step": first + offset + 1,
+                "step": (first // envs + offset + 1) * envs,
                 "ratio": pull.ratio,
                 "share": pull.share,
                 "reward": reward,

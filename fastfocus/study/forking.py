@@ -1,19 +1,19 @@
 """Fine-tunes saved checkpoints in a run folder of its own."""
 
 import dataclasses
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fastfocus.config.checking import check, fork_steps
-from fastfocus.config.loading import flatten, override
+from fastfocus.config.loading import declarations, flatten, override
 from fastfocus.config.options import Options
 from fastfocus.config.settings import Config
+from fastfocus.datasets.dataset import Dataset
 from fastfocus.errors import InputError
 from fastfocus.files import file_hash, short_hash
-from fastfocus.runs import snapshots
-from fastfocus.runs.compatibility import differences, pretraining_key
+from fastfocus.runs import code, snapshots
+from fastfocus.runs.compatibility import differences
 from fastfocus.runs.folder import Manifest, Paths, Run, as_paths
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.snapshots import Snapshot, Source
@@ -21,37 +21,20 @@ from fastfocus.study import stages
 from fastfocus.study.job import Job
 from fastfocus.study.launch import Launch, record_of
 from fastfocus.study.plan import Plan, online_lanes
-from fastfocus.study.sources import config_of, data_for
-
-# What the saved weights settle.
-_ARCHITECTURE = (
-    "heads",
-    "critic_hidden",
-    "actor_hidden",
-    "layer_norm",
-    "shared_output",
-    "state_std",
-    "standardize",
-)
-_SETTLED = ("offline.", "data.", *(f"agent.{name}" for name in _ARCHITECTURE))
-
-
-def _pretraining(source: Source) -> str:
-    return (
-        pretraining_key(source.run.manifest) if source.run else f"wsrl-{short_hash(source.shape)}"
-    )
+from fastfocus.study.sources import config_of, data_for, pretrained_alike
 
 
 def _config(sources: Sequence[Source], changes: Mapping[str, Any]) -> Config:
     for source in sources[1:]:
-        if _pretraining(source) != _pretraining(sources[0]):
+        if not pretrained_alike(source, sources[0]):
             raise InputError(
-                f"{sources[0].path} and {source.path} were pretrained with different settings or "
-                "data, so they cannot be lanes of one run. Fine-tune each on its own."
+                f"{sources[0].path} and {source.path} were pretrained with different settings, "
+                "data or code, so they cannot be lanes of one run. Fine-tune each on its own."
             )
     base = dataclasses.replace(config_of(sources[0]), checkpoints=(), sweep=())
     config = override(base, changes)
-    fixed = [key for key in differences(flatten(base), flatten(config)) if key.startswith(_SETTLED)]
+    changed = differences(flatten(base), flatten(config))
+    fixed = [key for key in changed if declarations()[key].fixed]
     if (config.agent.kind == "iql") != (base.agent.kind == "iql"):
         fixed.append("agent.kind")
     if fixed:
@@ -63,23 +46,24 @@ def _config(sources: Sequence[Source], changes: Mapping[str, Any]) -> Config:
     return check(config)
 
 
-def _starts(
-    sources: Sequence[Source], config: Config, changes: Mapping[str, Any]
-) -> list[Snapshot]:
+def _on_seeds(sources: Sequence[Source], config: Config) -> list[Snapshot]:
     found = [snapshot for source in sources for snapshot in source.snapshots]
-    if (
-        sources[0].run is None and len(sources) == 1
-    ):  # One WSRL run can be fine-tuned on many seeds.
-        found = [
-            dataclasses.replace(each, lane=Lane(seed))
-            for each in found
-            for seed in config.seed_list
-        ]
-    seeds = sorted({each.lane.seed for each in found})
+    if sources[0].run or len(sources) > 1:
+        return found
+    # One WSRL run can be fine-tuned on many seeds.
+    return [dataclasses.replace(x, lane=Lane(seed)) for x in found for seed in config.seed_list]
+
+
+def _seeds(sources: Sequence[Source], config: Config, changes: Mapping[str, Any]) -> list[int]:
+    seeds = sorted({each.lane.seed for each in _on_seeds(sources, config)})
     first = config.first_seed if "first_seed" in changes else seeds[0]
     if "seeds" in changes:
         seeds = list(range(first, first + config.seeds))
-    seeds = [seed for seed in seeds if seed >= first] or [first]
+    return [seed for seed in seeds if seed >= first] or [first]
+
+
+def _starts(sources: Sequence[Source], config: Config, seeds: Sequence[int]) -> list[Snapshot]:
+    found = _on_seeds(sources, config)
     starts = []
     for step in fork_steps(config, sorted({each.step for each in found})):
         for seed in seeds:
@@ -93,15 +77,14 @@ def _starts(
 
 
 def finetune(paths: Paths, changes: Mapping[str, Any], options: Options) -> Run:
-    with Launch(options) as launch:
-        changes = flatten(changes)
+    with Launch(options, changes) as launch:
         sources = snapshots.find(paths, override(Config(), changes).first_seed)
         # A checkpoint that is named by its own path is meant, and not only the last of them.
         whole = {source.path for source in sources} & {path.resolve() for path in as_paths(paths)}
-        config = _config(sources, {"checkpoints": () if whole else "all"} | changes)
-        starts = _starts(sources, config, changes)
+        config = _config(sources, {"checkpoints": () if whole else "all", **changes})
+        seeds = _seeds(sources, config, changes)
+        starts = _starts(sources, config, seeds)
         data, data_path = data_for(sources[0], changes)
-        seeds = sorted({each.lane.seed for each in starts})
         steps = sorted({each.step for each in starts})
         config = override(
             config,
@@ -112,20 +95,72 @@ def finetune(paths: Paths, changes: Mapping[str, Any], options: Options) -> Run:
                 "dataset": data_path.resolve(),
             },
         )
+        place = Path("runs"), "wsrl"
         if sources[0].run is None:
             config = override(config, {"offline.steps": steps[-1]})
-            origins = [file_hash(path)[:16] for path in dict.fromkeys(each.path for each in starts)]
-            place = Path("runs"), "wsrl"
         else:
-            origins = [_pretraining(sources[0]), " ".join(map(str, seeds))]
             place = sources[0].path / "forks", "fork"
-        record = record_of(data, os.fspath(data_path.resolve()))
-        wanted = Manifest(config, data.task, record, tuple(origins), _pretraining(sources[0]))
+        record = record_of(data, str(data_path.resolve()))
+        wanted = Manifest(config, data.task, record, code=code.current(config))
+        wanted = _descending_from(wanted, sources, starts)
+        pairs = [(each.lane.seed, each.step) for each in starts]
+        return _execute(launch, wanted, data, pairs, starts, place)
 
-        def fork(job: Job, plan: Plan) -> None:
-            stages.evaluate_starts(job, starts)
-            stages.audit(job, starts)
-            stages.finetune(job, plan, starts)
 
-        lanes = online_lanes(config, [(each.lane.seed, each.step) for each in starts])
-        return launch.execute(wanted, data, lanes, place, fork)
+def _descending_from(
+    fork: Manifest, sources: Sequence[Source], starts: Sequence[Snapshot]
+) -> Manifest:
+    """With what it takes from the runs or WSRL checkpoints that it starts from."""
+    if parent := sources[0].run:
+        key, made_by = parent.manifest.pretraining, parent.manifest.code
+        origins = [key, " ".join(map(str, sorted({each.lane.seed for each in starts})))]
+    else:
+        key, made_by = f"wsrl-{short_hash(sources[0].shape)}", {code.PRETRAINED_BY: ["wsrl"]}
+        origins = [file_hash(path)[:16] for path in dict.fromkeys(each.path for each in starts)]
+    return dataclasses.replace(
+        fork,
+        pretraining=key,
+        sources=tuple(origins),
+        parents=tuple(str(source.path) for source in sources),
+        code=code.pretrained_as(made_by, fork.code),
+    )
+
+
+def _execute(
+    launch: Launch,
+    wanted: Manifest,
+    data: Dataset,
+    pairs: Sequence[tuple[int, int]],
+    starts: Sequence[Snapshot],
+    place: tuple[Path, str],
+) -> Run:
+    """`pairs` has the (seed, checkpoint) of every lane, and `starts` those that must be read."""
+
+    def fork(job: Job, plan: Plan) -> None:
+        stages.evaluate_starts(job, starts)
+        stages.audit(job, starts)
+        stages.finetune(job, plan, starts)
+
+    return launch.execute(wanted, data, online_lanes(wanted.config, pairs), place, fork)
+
+
+def resume(launch: Launch, run: Run, wanted: Manifest, data: Dataset, parents: Paths) -> Run:
+    """Goes on with a fork. It needs its parents only if some of its lanes have not begun."""
+    stored, config = run.manifest, wanted.config
+    lanes = [lane for wave in stored.waves.values() for lane in wave]
+    pairs = list(dict.fromkeys((lane.seed, lane.arm.checkpoint) for lane in lanes))
+    record = code.pretrained_as(stored.code, wanted.code)
+    wanted = dataclasses.replace(wanted, sources=stored.sources, code=record)
+    starts: list[Snapshot] = []
+    finished = stored.finished and config.online.steps == stored.config.online.steps
+    if not finished and not all(map(run.resume_points, stored.waves)):
+        places = parents or [run.path / each for each in stored.parents]
+        if not places or not all(place.exists() for place in as_paths(places)):
+            raise InputError(
+                f"{run.path} needs the checkpoints that it was forked from. Give their place, as "
+                f"in: python -m fastfocus.finetune PARENT --resume {run.path}"
+            )
+        sources = snapshots.find(places, config.first_seed)
+        starts = _starts(sources, config, sorted({seed for seed, _ in pairs}))
+        wanted = _descending_from(wanted, sources, starts)
+    return _execute(launch, wanted, data, pairs, starts, (run.path.parent, "fork"))

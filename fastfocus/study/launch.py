@@ -6,7 +6,7 @@ import functools
 import importlib.metadata
 import platform
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -20,9 +20,10 @@ from fastfocus.errors import InputError
 from fastfocus.files import replacing
 from fastfocus.loop import devices
 from fastfocus.reporting.display import Display
-from fastfocus.reporting.preamble import preamble
-from fastfocus.runs import compatibility, trackers
-from fastfocus.runs.folder import CURVES, GENERATED_DATA, DataRecord, Manifest, Run
+from fastfocus.reporting.preamble import departures, preamble
+from fastfocus.runs import code, compatibility, trackers
+from fastfocus.runs.compatibility import Request
+from fastfocus.runs.folder import CURVES, DEPARTURES, GENERATED_DATA, DataRecord, Manifest, Run
 from fastfocus.runs.lane import Lane
 from fastfocus.sim.antmaze import resolve_physics
 from fastfocus.sim.tasks import MazeTask
@@ -71,7 +72,11 @@ def _provenance(manifest: Manifest) -> Manifest:
 class Launch:
     """Within `with Launch(options)`, JAX is set up and signals ask for an orderly stop."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(
+        self, options: Options, stated: Collection[str] = (), resume: bool = False
+    ) -> None:
+        """`stated` and `resume` are those of a `Request`."""
+        self._stated, self._resume = stated, resume
         self.options, self.stopper = options, Stopper(options.seconds())
         self._stack = contextlib.ExitStack()
 
@@ -97,26 +102,35 @@ class Launch:
         `default_place` is the parent folder and the label to use when no folder was asked for.
         """
         auto, wanted = wanted.config.physics == "auto", _provenance(wanted)
-        run = Run(self.options.out or compatibility.default_folder(*default_place, wanted))
-        wanted = compatibility.adopt_engine(run, wanted, auto)
-        manifest = compatibility.continued(run, wanted)
+        request = Request(wanted, self._stated, auto, self._resume)
+        run, passed_over = (
+            (Run(self.options.out), None)
+            if self.options.out
+            else compatibility.default_folder(*default_place, request)
+        )
+        manifest = _placed(compatibility.continued(run, request), run)
         bench = Bench(manifest.config, manifest.task, self.options.memory)
         plan = make_plan(
             bench, lanes, len(data) if data else wanted.config.data.rows, manifest.waves
         )
         if not manifest.finished:
             plan.require_disk(run.path)
-        warnings = data.warnings if data else _hints(wanted)
-        self.display.say(preamble(manifest, devices.describe(), plan.summary(), run.path, warnings))
+        warnings = [*(data.warnings if data else _hints(wanted))]
+        warnings += _other_code(run, passed_over, request)
+        filed = not (self.options.dry_run or manifest.finished) or (run.path / DEPARTURES).exists()
+        about = devices.describe(), plan.summary(), run.path, warnings, filed
+        self.display.say(preamble(manifest, *about))
         if self.options.dry_run:
             return run
         if manifest.finished:
             self.display.say("This run is finished; nothing is redone.")
         else:
-            with self._owning(run, manifest):
+            with self._owning(run, request, manifest):
                 manifest = dataclasses.replace(manifest, waves=plan.waves)
                 if not data:
                     manifest, data = self._generate(run, manifest, bench)
+                key = manifest.pretraining or compatibility.pretraining_key(manifest)
+                manifest = dataclasses.replace(manifest, pretraining=key)
                 self._write(run, manifest)
                 with self._job(run, bench, data) as job:
                     stages(job, plan)
@@ -125,15 +139,14 @@ class Launch:
         if not self.display.console.quiet:
             from fastfocus.reporting.closing import closing
 
-            self.display.console.print(closing(run))
-            self.display.say(f"Learning curves: {run.path / CURVES}\nRun folder: {run.path}")
+            self.display.say(closing(run))
         return run
 
     @contextlib.contextmanager
-    def _owning(self, run: Run, planned_from: Manifest) -> Iterator[None]:
+    def _owning(self, run: Run, request: Request, planned_from: Manifest) -> Iterator[None]:
         def take() -> None:
             stack.enter_context(run.locked())
-            if compatibility.continued(Run(run.path), planned_from).waves != planned_from.waves:
+            if compatibility.continued(Run(run.path), request).waves != planned_from.waves:
                 raise InputError(
                     f"Another process has just written to {run.path}. Run the command again."
                 )
@@ -154,7 +167,13 @@ class Launch:
             yield job
 
     def _write(self, run: Run, manifest: Manifest) -> None:
-        devices.on_leader(lambda: run.write(manifest))
+        def write() -> None:
+            run.write(manifest)
+            if listed := departures(manifest):
+                with replacing(run.path / DEPARTURES) as scratch:
+                    scratch.write_text("\n".join([*listed, ""]), encoding="utf-8")
+
+        devices.on_leader(write)
         run.manifest = manifest
 
     def _generate(self, run: Run, manifest: Manifest, bench: Bench) -> tuple[Manifest, Dataset]:
@@ -205,6 +224,37 @@ def _hints(wanted: Manifest) -> tuple[str, ...]:
     if real is None or not real.exists():
         return ()
     return (f"D4RL's own file is at {real}. Train on it with --dataset d4rl.",)
+
+
+def _placed(manifest: Manifest, run: Run) -> Manifest:
+    """With its paths as `run` stores them."""
+    data = manifest.data and dataclasses.replace(
+        manifest.data, path=run.reference_to(manifest.data.path)
+    )
+    parents = tuple(map(run.reference_to, manifest.parents))
+    return dataclasses.replace(manifest, data=data, parents=parents)
+
+
+def _other_code(run: Run, passed_over: Run | None, request: Request) -> Iterator[str]:
+    """What to say when the code is not that which made a stored run."""
+    if passed_over:
+        parts = code.in_words(request.changed_code(passed_over))
+        yield (
+            f"{passed_over.path} has these settings, but {parts} has changed, so this is a new "
+            f"run. To go on with that one, give --resume {passed_over.path}"
+        )
+    if not (run.exists and run.manifest.data):
+        return
+    if changed := request.changed_code(run):
+        yield (
+            f"Since this run was stored, {code.in_words(changed)} has changed. Its results are "
+            "not pooled with those of any other version."
+        )
+    elif run.manifest.first_format == 1:
+        yield (
+            "An earlier release began this run. The code has changed since, but its learners and "
+            "rules give the same numbers."
+        )
 
 
 def _plot(run: Run) -> None:

@@ -57,4 +57,5 @@ def measure(
             for critic, now in _audits(auditor, layout, learner.model, len(wave)).items():
                 for each, old, new in zip(wave, before[critic], now, strict=True):
                     row = {"seed": each.lane.seed, "step": each.step, "critic": critic}
-                    yield each, row | {"updates": horizon} | _unchanged(old, new, bench.config)
+                    row |= {"updates": horizon} | _unchanged(old, new, bench.config)
+                    yield each, row | {"definition": auditor.definition}

@@ -46,10 +46,10 @@ def working_bytes(bench: Bench, lane: Lane) -> int:
     rows = batch * (agent.heads + agent.subset * samples)
     # On a CPU hidden layers are worked through in small blocks, and only inputs are held whole.
     floats = bench.env.observation_size + (0 if on_cpu() else 3 * sum(agent.critic_hidden))
+    each_row = 2 * sum(agent.actor_hidden) + 8 * (agent.n_step - 1)
     episodes = max(config.evaluation.episodes, config.evaluation.final_episodes or 0)
-    return (
-        4 * (rows * floats + 2 * batch * sum(agent.actor_hidden)) + episodes * bench.episode_bytes()
-    )
+    episodes = max(episodes, 1 if offline else config.online.envs)
+    return 4 * (rows * floats + batch * each_row) + episodes * bench.episode_bytes()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,6 +10,7 @@ from fastfocus.datasets.dataset import Dataset
 from fastfocus.datasets.loading import choose_task, locate, read_dataset
 from fastfocus.errors import InputError
 from fastfocus.runs import snapshots
+from fastfocus.runs.compatibility import same_pretraining
 from fastfocus.runs.folder import Run
 from fastfocus.runs.snapshots import Source
 from fastfocus.sim.tasks import Task, find_task
@@ -19,6 +20,12 @@ from fastfocus.study.launch import stored_data
 def config_of(source: Source) -> Config:
     """A WSRL checkpoint stores no settings: it gets the paper's, with its own network sizes."""
     return source.run.config if source.run else override(load_config("paper"), source.shape)
+
+
+def pretrained_alike(one: Source, other: Source) -> bool:
+    if one.run and other.run:
+        return same_pretraining(one.run.manifest, other.run.manifest)
+    return one.shape == other.shape
 
 
 def data_for(source: Source, given: Mapping[str, Any]) -> tuple[Dataset, Path]:

@@ -70,10 +70,8 @@ def audit(job: Job, saved: Sequence[Snapshot]) -> None:
             job.stopper.check()
             models = layout.put(snapshots.load(wave, job.bench.template.model))
             audits = job.auditor.audit(layout, models, len(wave))
-            job.log(
-                "audit",
-                [row for pair in zip(wave, audits, strict=True) for row in audit_rows(*pair)],
-            )
+            pairs, definition = zip(wave, audits, strict=True), job.auditor.definition
+            job.log("audit", [row for pair in pairs for row in audit_rows(*pair, definition)])
             show(done := done + len(wave))
 
 

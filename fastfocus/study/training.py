@@ -2,14 +2,16 @@
 
 import dataclasses
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from fastfocus.config.checking import fork_steps, kept_steps
 from fastfocus.config.options import Options
 from fastfocus.config.settings import Config
+from fastfocus.datasets.dataset import Dataset
 from fastfocus.datasets.loading import choose_task, locate, read_dataset
 from fastfocus.errors import InputError
-from fastfocus.runs import snapshots
+from fastfocus.runs import code, snapshots
 from fastfocus.runs.folder import Manifest, Run
 from fastfocus.runs.lane import Lane
 from fastfocus.sim.tasks import GymTask, find_task
@@ -30,7 +32,7 @@ def _stages(job: Job, plan: Plan) -> None:
 
 
 def _with_generated_data(config: Config) -> Manifest:
-    task = find_task(config.env or config.default_env)
+    task = find_task(config.generated_env)
     if isinstance(task, GymTask):
         if config.offline.steps or config.mixing != ("none",):
             raise InputError(
@@ -42,16 +44,22 @@ def _with_generated_data(config: Config) -> Manifest:
     return Manifest(config, task)
 
 
-def train(config: Config, options: Options) -> Run:
-    with Launch(options) as launch:
+def execute(launch: Launch, wanted: Manifest, data: Dataset | None) -> Run:
+    config = wanted.config
+    steps = fork_steps(config, kept_steps(config))
+    lanes = [Lane(seed) for seed in config.seed_list]
+    lanes += online_lanes(config, [(seed, step) for step in steps for seed in config.seed_list])
+    label = re.sub(r"[^\w-]", "_", f"{wanted.task.name}-{config.preset}")
+    return launch.execute(wanted, data, lanes, (Path("runs"), label), _stages)
+
+
+def train(config: Config, options: Options, stated: Collection[str]) -> Run:
+    """`stated` names the settings that are not left at their defaults."""
+    with Launch(options, stated) as launch:
         if config.dataset is None:
             wanted, data = _with_generated_data(config), None
         else:
             path = locate(config.dataset, config.env or config.default_env)
             data = read_dataset(path, choose_task(path, config.env, config.default_env))
             wanted = Manifest(config, data.task, record_of(data, str(path.resolve())))
-        steps = fork_steps(config, kept_steps(config))
-        lanes = [Lane(seed) for seed in config.seed_list]
-        lanes += online_lanes(config, [(seed, step) for step in steps for seed in config.seed_list])
-        label = re.sub(r"[^\w-]", "_", f"{wanted.task.name}-{config.preset}")
-        return launch.execute(wanted, data, lanes, (Path("runs"), label), _stages)
+        return execute(launch, dataclasses.replace(wanted, code=code.current(config)), data)

@@ -22,6 +22,7 @@ from fastfocus.loop.online import LONGEST_CHUNK
 from fastfocus.randomness import Stream
 from fastfocus.runs import checkpoints, trackers
 from fastfocus.runs.lane import Lane
+from fastfocus.runs.migration import resume_point_from_format_1
 from fastfocus.runs.tables import METRICS, Row
 from fastfocus.study.bench import size_of
 from fastfocus.study.job import Job
@@ -47,10 +48,12 @@ class Schedule:
     eval_every: int
     # Steps at which the learners are evaluated and kept for good. The last is `total`.
     kept: Sequence[int]
-    # Steps before the first update.
+    # Steps before the tick that makes the first update.
     warmup: int = 0
     # A chunk also ends at each multiple of these.
     periods: Sequence[int] = ()
+    # Steps in a tick: the number of environments, which step together.
+    tick: int = 1
 
     def evaluates(self, step: int) -> bool:
         return step in self.kept or (step > 0 and step % self.eval_every == 0)
@@ -131,7 +134,7 @@ class Driver:
 
     def logs_training(self) -> bool:
         on_time = self.step % self.job.config.log_every == 0 or self.step == self.schedule.total
-        return on_time and self.step > self.schedule.warmup
+        return on_time and self.step >= self.schedule.warmup + self.schedule.tick
 
     def rewind(self) -> bool:
         """Drops the rows that will be made again. Says whether this step's evaluation stands."""
@@ -158,15 +161,21 @@ class Driver:
 
     def restore(self) -> Any:
         template = self.phase.template()
-        stored = checkpoints.restore(self.saved[self.step], template)
+        stored = checkpoints.restore(
+            self.saved[self.step], template, upgrade=resume_point_from_format_1
+        )
         count = len(self.wave.lanes)
         return self.wave.layout.put(
             jax.tree.map(lambda x, like: _grown(x[:count], like), stored, template)
         )
 
     def advance(self, state: Any, pace: int) -> tuple[Any, int]:
-        """One chunk, and the length for the next that makes it last about CHUNK_SECONDS."""
-        count = min(pace, self.schedule.next_stop(self.step, self.job.config.log_every) - self.step)
+        """One chunk of `pace` ticks, and the pace that makes the next last about CHUNK_SECONDS."""
+        tick, stop = (
+            self.schedule.tick,
+            self.schedule.next_stop(self.step, self.job.config.log_every),
+        )
+        count = min((self.step // tick + pace) * tick, stop) - self.step
         began = time.monotonic()
         state, metrics = self.phase.advance(state, self.step, count)
         metrics = self.wave.layout.get(metrics, len(self.wave.lanes))
@@ -174,7 +183,9 @@ class Driver:
         self.step += count
         if self.logs_training():
             self.job.log("training", self.training_rows(metrics))
-        fitting = min(int(CHUNK_SECONDS * count / (seconds + 1e-6)), 10 * pace, LONGEST_CHUNK)
+        fitting = min(
+            int(CHUNK_SECONDS * count / tick / (seconds + 1e-6)), 10 * pace, LONGEST_CHUNK
+        )
         return state, 1 if self.step == self.schedule.warmup else max(fitting, 1)
 
     def training_rows(self, metrics: Metrics) -> list[Row]:

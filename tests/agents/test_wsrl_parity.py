@@ -13,11 +13,12 @@ from fastfocus.agents.learner import Knobs, Metrics
 from fastfocus.agents.penalty import PenaltyDraws
 from fastfocus.agents.registry import make_algorithm
 from fastfocus.agents.sac import ActorDraws, CriticDraws
+from fastfocus.config.variants import Pool
 from fastfocus.focus import pools
 from fastfocus.focus.footprints import Audit, calibration_rows, group_sums
 from fastfocus.runs import wsrl
 from fastfocus.transitions import Batch
-from tests.support import DATA, WSRL
+from tests.support import DATA, SAMPLE, WSRL
 
 CHECKPOINT = wsrl.read(WSRL / "checkpoint")
 CONFIG = fastfocus.load_config("paper", **CHECKPOINT.shape)
@@ -108,7 +109,9 @@ def test_online_step(exactly):
 def test_audit_and_pools(exactly):
     theirs, batch = recorded("audit")
     rows = calibration_rows(512, 512)
-    sums = exactly(lambda *args: group_sums(SAC.networks, *args))(MODEL, batch.pack(), rows)
+    sums = exactly(lambda *args: group_sums(SAC.networks, "equations", *args))(
+        MODEL, batch.pack(), rows
+    )
     audit = Audit.of(np.asarray(sums), rows)
     for name in ("gap", "inconsistency", "footprint"):
         np.testing.assert_allclose(getattr(audit, name), theirs[name], rtol=1e-5)
@@ -122,6 +125,22 @@ def test_audit_and_pools(exactly):
             sorted(getattr(pools, rule)(audit, pools.PoolRequest(5, 0.15, None)))
             == theirs[rule].tolist()
         )
+
+
+def test_the_audit_command_agrees_with_the_authors_program_by_default():
+    theirs = np.load(DATA / "wsrl" / "authors_audit.npz")
+    given = {"dataset": SAMPLE, "env": "antmaze-umaze", "samples": "all", "quiet": True}
+    ours = fastfocus.audit_checkpoints(WSRL, **given).heads
+    assert set(ours["definition"]) == {"authors"}
+    for name in ("gap", "inconsistency", "footprint"):
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-4)
+    np.testing.assert_allclose(ours["exposure"], theirs["exposure"], rtol=0, atol=1e-3)
+    audit = Audit(ours["gap"], ours["inconsistency"], ours["exposure"])
+    for rule in ("low", "high", "low_footprint"):
+        mask = pools.pool_mask(Pool(rule), audit, CONFIG, (0,))
+        assert np.flatnonzero(mask).tolist() == theirs[rule].tolist()
+    other = fastfocus.audit_checkpoints(WSRL, focus={"definition": "equations"}, **given).heads
+    assert other["footprint"].mean() == pytest.approx(5.63, abs=0.005)
 
 
 def test_heads_outside_the_pool_cannot_reach_the_target():

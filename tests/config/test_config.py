@@ -8,9 +8,8 @@ import fastfocus
 from fastfocus import audit, data, evaluate, finetune, report, train
 from fastfocus.agents.learner import Knobs
 from fastfocus.config.checking import check, kept_steps
-from fastfocus.config.loading import presets, setting_types
+from fastfocus.config.loading import declarations, presets, setting_types
 from fastfocus.config.options import Options
-from fastfocus.config.settings import TRACED
 
 
 @pytest.mark.parametrize("name", presets())
@@ -35,10 +34,20 @@ def test_quick_pulls_at_least_30_times():
     assert (config.online.steps - config.online.warmup) // config.road.period >= 30
 
 
-def test_every_traced_setting_is_a_knob():
-    assert [name.partition(".")[2] for name in TRACED] == [
-        each.name for each in dataclasses.fields(Knobs)
-    ]
+def test_quick_is_calql_with_ten_heads_and_road_and_clones_every_row():
+    config = fastfocus.load_config()
+    agent = config.agent
+    assert (agent.kind, agent.heads, agent.cloning_rows) == ("calql", 10, "all")
+    assert (config.mixing, config.focus.definition) == (("road",), "authors")
+    assert agent.penalty_weight != 0
+
+
+def test_every_traced_setting_is_a_knob_of_its_own():
+    traced = [name for name, declared in declarations().items() if declared.traced]
+    knobs = Knobs.of(fastfocus.load_config("paper"))
+    assert len(knobs.values) == len(traced) > 10
+    assert (knobs.window, knobs.polyak) == (1000, pytest.approx(0.005))
+    assert not hasattr(knobs, "heads")
 
 
 def test_a_file_saved_on_windows(tmp_path):
@@ -90,6 +99,12 @@ def test_bad_files(tmp_path, content, cause):
         ("--mixing road:1", "takes no number"),
         ("--sweep agent.heads=2,3", "cannot be swept"),
         ("--sweep agent.polyak=0.1,2", "at most 1"),
+        ("--agent.n-step 1001", "at most 1,000"),
+        ("--online.envs 0", "at least 1"),
+        ("--online.steps-per-update 0", "at least 1"),
+        ("--task.goal wsrl", "is fixed"),
+        ("--resume nowhere", "not a run folder"),
+        ("--resume nowhere --config small", "Leave out --config"),
         ("--agent.discount 1", "below 1"),
         ("--agent.kind iql --online.penalty true", "has none"),
         ("--max-time soon", "not a time"),
@@ -149,7 +164,7 @@ def test_help(capsys, line):
     assert ended.value.code == 0 and "usage" in shown
     if line[0] is train:
         hidden = {name for name in setting_types() if f"--{name.replace('_', '-')}" not in shown}
-        assert hidden == {"preset", "default_env"}
+        assert hidden == {"preset", "default_env", "default_generated_env"}
 
 
 def test_refusing_a_setting_does_not_import_jax():

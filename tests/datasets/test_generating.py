@@ -48,6 +48,26 @@ def test_layout_recipe_and_cache():
     )
 
 
+def test_navigating_data_wanders_between_centres_and_is_rewarded_at_the_fixed_goal():
+    path = fastfocus.generate_dataset("antmaze-short-u", rows=8016, quiet=True)
+    with h5py.File(path) as file:
+        assert np.flatnonzero(file["timeouts"]).tolist() == list(range(500, 8016, 501))
+        goals, xy = (file[key][:, :2].reshape(16, 501, 2) for key in ("infos/goal", "observations"))
+    assert np.unique(goals.reshape(-1, 2), axis=0).tolist() == [
+        [0, 0],
+        [0, 8],
+        [4, 0],
+        [4, 4],
+        [4, 8],
+    ]
+    changes = (goals[:, 1:] != goals[:, :-1]).any(-1)
+    assert np.median(changes.sum(1)) >= 4
+    assert np.linalg.norm(goals - xy, axis=-1)[:, :-1][changes].max() <= 0.5
+    data = fastfocus.load_dataset(path)
+    near = np.linalg.norm(data.next_observations[:, :2] - [0, 8], axis=1) <= 0.5
+    np.testing.assert_array_equal(data.rewards > 0, near)
+
+
 def test_linger_cuts_each_episode_after_it_arrives():
     def episodes(**options):
         with h5py.File(fastfocus.generate_dataset(rows=3003, quiet=True, **options)) as file:

@@ -31,7 +31,17 @@ def test_exposure_equals_listing_every_subset_with_ties(subset):
     for chosen in subsets:
         lowest = q[chosen] == q[chosen].min(0)
         expected[chosen] += lowest / lowest.sum(0) / len(subsets)
-    np.testing.assert_allclose(exposure(q, subset), expected, atol=1e-6)
+    np.testing.assert_allclose(exposure(q, subset, False), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("subset", [1, 2, 3])
+def test_exposure_with_replacement_equals_listing_every_draw(subset):
+    q, expected = np.random.default_rng(subset).integers(0, 4, (5, 40)), np.zeros((5, 40))
+    for drawn in itertools.product(range(5), repeat=subset):
+        chosen = sorted(set(drawn))
+        lowest = q[chosen] == q[chosen].min(0)
+        expected[chosen] += lowest / lowest.sum(0) / 5**subset
+    np.testing.assert_allclose(exposure(q, subset, True), expected, atol=1e-6)
 
 
 def test_calibration_rows_are_distinct_and_nested():
@@ -65,6 +75,11 @@ def test_pools():
     assert heads("low", audit_of([np.nan] * 10)) == list(range(10))
 
 
+def test_low_footprint_leaves_exposure_out():
+    audit = Audit(np.arange(1.0, 11), np.zeros(10), 0.5 ** np.arange(0, 20, 2))
+    assert (heads("low_footprint:2", audit), heads("low:2", audit)) == ([0, 1], [8, 9])
+
+
 def test_outliers_go_only_when_cv_passes_the_threshold():
     calm = 3 + 0.01 * np.arange(10)
     mild, severe = audit_of(calm + np.eye(10)[6]), audit_of(calm + 7 * np.eye(10)[6])
@@ -77,14 +92,17 @@ def test_outliers_go_only_when_cv_passes_the_threshold():
     assert heads("outliers", severe) == [0, 1, 2, 3, 4, 5, 7, 8, 9]
 
 
-def test_state_pool_leaves_out_a_head_that_is_wrong_everywhere():
+@pytest.mark.parametrize("definition", ["authors", "equations"])
+def test_state_pool_leaves_out_a_head_that_is_wrong_everywhere(definition):
     checkpoint = wsrl.read(WSRL / "checkpoint")
     networks = make_algorithm(fastfocus.load_config("paper", **checkpoint.shape), 29, 8).networks
     model = jax.tree.map(np.array, checkpoint.learner.model)
     critic = model.params["critic"]
     critic["trunk"]["LayerNorm_3"]["bias"][2] += 1000 * (critic["output"]["kernel"][:, 0] < 0)
     batch = Batch.unpack(fastfocus.load_dataset(SAMPLE, "antmaze-umaze").rows[::70], 29)
-    pools = np.asarray(state_pools(networks, model, batch.replace(masks=0 * batch.masks), 4))
+    pools = np.asarray(
+        state_pools(networks, definition, model, batch.replace(masks=0 * batch.masks), 4)
+    )
     assert (pools.sum(1) == 4).all() and not pools[:, 2].any()
     assert len(np.unique(pools, axis=0)) > 1
 

@@ -12,12 +12,17 @@ from fastfocus.transitions import RETURN_COLUMN, Rewards
 KEY = jax.random.key(0)
 
 
+def filled(rows, capacity=None):
+    return Buffer.empty(capacity or len(rows), rows.shape[1]).add(rows, jnp.zeros(len(rows), bool))
+
+
 @pytest.mark.parametrize("ratio", [0, 0.1, 0.3, 0.5, 1])
 def test_every_slice_holds_the_ratio_and_only_stored_rows(ratio):
-    buffer = Buffer.empty(100, 1).add(jnp.array([[1.0], [2.0], [3.0]]))
-    rows = np.asarray(mixed_slices(KEY, -jnp.ones((7, 1)), buffer, ratio, (4, 256)))[..., 0]
-    assert ((rows < 0).sum(1) == round(ratio * 256)).all()
-    assert set(rows[rows >= 0]) == ({1, 2, 3} if ratio < 1 else set())
+    index = np.asarray(
+        mixed_slices(KEY, filled(jnp.ones((7, 1))), filled(jnp.ones((3, 1)), 100), ratio, (4, 256))
+    )
+    assert ((index < 7).sum(1) == round(ratio * 256)).all()
+    assert set(index[index >= 7]) == ({7, 8, 9} if ratio < 1 else set())
 
 
 @pytest.mark.parametrize("sparse", [True, False])
@@ -38,10 +43,12 @@ def test_returns_match_a_plain_loop(seed, sparse):
 def test_an_ended_episode_gets_its_returns_and_no_other_row_does():
     # reward, mask, return, offline
     rows = jnp.array([[-5, 1, 7, 0], [-5, 1, -jnp.inf, 0], [5, 0, -jnp.inf, 0]])
-    buffer, transform = Buffer.empty(4, 4).add(rows), Rewards(10, -5, 0.99, True)
-    returns = buffer.fill_returns(2, 9, transform).rows[:, RETURN_COLUMN]
+    buffer, transform = filled(rows, 4), Rewards(10, -5, 0.99, True)
+    returns = buffer.fill_returns(np.array([2]), np.array([2]), 9, transform).rows[:, RETURN_COLUMN]
     np.testing.assert_allclose(returns, [7, -5 + 0.99 * 5, 5, 0], atol=1e-4)
-    np.testing.assert_array_equal(buffer.fill_returns(0, 9, transform).rows, buffer.rows)
+    np.testing.assert_array_equal(
+        buffer.fill_returns(np.array([2]), np.array([0]), 9, transform).rows, buffer.rows
+    )
 
 
 def test_draws_follow_the_priorities():

@@ -1,14 +1,17 @@
 import dataclasses
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import fastfocus
+from fastfocus.config.variants import ROAD_TABLE
 from fastfocus.reporting import comparisons, curves
-from fastfocus.reporting.closing import summary
+from fastfocus.reporting.closing import closing
 from fastfocus.reporting.results import Results
+from fastfocus.reporting.summaries import summary
 from fastfocus.runs.lane import Arm, Lane
 from fastfocus.runs.tables import COLUMNS
 
@@ -88,6 +91,25 @@ def test_roads_table_marks_the_best_fixed_ratio(unbroken, tmp_path):
     assert [
         rows[rule]["ROAD minus this"].value for rule in ("fixed:0.3", "uniform")
     ] == pytest.approx([0.15, -0.15])
+
+
+@pytest.mark.parametrize("rules", [ROAD_TABLE, [f"fixed:0.{n}" for n in range(11, 50)]])
+def test_the_closing_output_fits_one_screen(unbroken, rules):
+    lanes = {Lane(seed): {40: 0.5} for seed in (0, 1)} | {
+        Lane(seed, 40, "all", rule): {60: 0.9 if rule == "fixed:0.2" else 0.6 + seed / 10}
+        for rule in rules
+        for seed in (0, 1)
+    }
+    text = closing(made_up(Path("my run"), unbroken, lanes))
+    lines = text.strip().splitlines()
+    assert len(lines) <= 20 and max(map(len, lines)) <= 80
+    assert lines[1].split()[:2] == ["pretrained", "0.50"] and "report 'my run'" in text
+    if "road" in rules:
+        assert "ROAD minus this" in text and "these seeds: fixed:0.2" in text
+        row = next(line for line in lines if line.split()[0] == "fixed:0.2")
+        assert re.sub(r"\[.*?\]", "", row).split() == ["fixed:0.2", "0.90", "+0.40", "-0.25"]
+    else:
+        assert "and 29 more" in text
 
 
 def test_ratio_over_time_is_weighted_by_time(unbroken, tmp_path):

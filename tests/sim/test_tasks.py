@@ -11,8 +11,8 @@ KEYS = jax.random.split(jax.random.key(0), 200)
 GOALS = {"umaze": (0, 8), "medium": (20, 20), "large": (32, 24)}
 
 
-@pytest.mark.parametrize("name", MAZE_TASKS)
-def test_every_task_resets_and_steps(name):
+@pytest.mark.parametrize("name", [name for name in MAZE_TASKS if name != "antmaze-short-u"])
+def test_every_d4rl_task_resets_and_steps(name):
     env = fastfocus.make_env(f"{name}-v2", physics="mujoco")
     first, state = jax.jit(jax.vmap(lambda key: (s := env.reset(key), env.step(s, jnp.ones(8)))))(
         KEYS
@@ -25,6 +25,13 @@ def test_every_task_resets_and_steps(name):
     assert np.abs(first.observation[:, :3] - np.array([0, 0, 0.75])).max() <= 0.1
     assert first.observation[:, 15:].std() == pytest.approx(0.1, rel=0.05)
     assert len(np.unique(first.observation[:, 0])) == 200
+
+
+def test_the_default_task_has_a_fixed_goal():
+    task = find_task("antmaze-short-u")
+    assert from_description(describe(task)) == task
+    goals = jax.vmap(fastfocus.make_env(task.name).reset)(KEYS).hidden.goal
+    assert np.unique(goals, axis=0).tolist() == [[0, 8]]
 
 
 def test_wsrl_goal_is_moved_and_floored():

@@ -1,5 +1,4 @@
 import logging
-import shutil
 
 import flax.serialization
 import jax
@@ -10,15 +9,16 @@ import fastfocus
 from fastfocus import audit, evaluate, finetune
 from fastfocus.focus.footprints import Audit
 from fastfocus.replay.mixing import Mixer
+from fastfocus.runs import snapshots
 from fastfocus.runs.lane import Lane
+from fastfocus.study.auditor import Auditor
+from fastfocus.study.bench import Bench
 from fastfocus.study.finetuning import variant_of
 from tests.support import (
-    DATA,
     SAMPLE,
     WSRL,
     assert_same_bits,
     assert_same_to_rounding,
-    contents,
     learners,
     tiny,
 )
@@ -196,6 +196,7 @@ def test_persistence_continues_the_runs_own_pretraining(unbroken, tmp_path):
         ].tolist()
         == expected
     )
+    assert set(lasting["definition"]) == {"authors"}
     assert sorted(set(lasting["updates"])) == [1, 10, 100, 1000]
     assert lasting["same_top_head"][
         (lasting["updates"] == 1) & (lasting["critic"] == "target")
@@ -274,25 +275,36 @@ def test_a_saved_policy_records_a_dataset(unbroken):
         fastfocus.load_dataset(path)
 
 
-def test_a_format_1_run_opens_whole(tmp_path):
-    run = fastfocus.Run(shutil.copytree(DATA / "format-1", tmp_path / "old"))
-    before, stored = contents(run.path), run.audit
-    assert len(learners(run, "online")) == 2 and len(run.evaluations["step"]) == 4
-    again = fastfocus.audit_checkpoints(run.path, samples=run.config.focus.samples, quiet=True)
-    np.testing.assert_allclose(again.heads["footprint"], stored["footprint"], rtol=1e-4)
-    assert "transfer" in fastfocus.write_report(run.path, out="report").tables
-    assert contents(run.path) == before
-    longer = fastfocus.train_run(
-        DATA / "format-1.toml", out=run.path, online={"steps": 30}, quiet=True
-    )
-    assert longer.mixing["step"].max() == 28 and set(longer.training["health"]) == {"ok"}
-    assert longer.table("mixing").path.read_bytes().count(b"\n") > before[
-        run.path / "mixing.csv"
-    ].count(b"\n")
-
-
-def test_a_newer_format_is_refused(copied):
-    manifest = copied.path / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 99'))
-    with pytest.raises(fastfocus.InputError, match="has format 99"):
-        fastfocus.write_report(copied.path)
+def test_every_place_that_audits_follows_the_definition(unbroken, tmp_path):
+    """Training's own audit, the command, audits during fine-tuning, and per-state pools."""
+    runs = {
+        name: fork(
+            unbroken,
+            tmp_path / name,
+            pools=["low:1+every=1", "state:1"],
+            focus={"definition": name},
+            online={"steps": 30},
+        )
+        for name in ("authors", "equations")
+    }
+    for name, run in runs.items():
+        given = {"samples": 600, "checkpoints": [40], "focus": {"definition": name}, "quiet": True}
+        again = fastfocus.audit_checkpoints(unbroken.path, **given).heads
+        np.testing.assert_allclose(run.audit["score"], again["score"], rtol=1e-6)
+        assert set(run.audit["definition"]) == set(again["definition"]) == {name}
+        bench = Bench(run.config, run.manifest.task)
+        auditor = Auditor(bench, bench.take_data(fastfocus.load_dataset(SAMPLE, "antmaze-umaze")))
+        saved = [each for each in snapshots.of_run(run, "online") if "every" in each.lane.pool]
+        layout = bench.layout(len(saved))
+        last = auditor.audit(layout, layout.put(snapshots.load(saved, bench.template.model)), 2)
+        assert run.pools["heads"][run.pools["step"] == 30].tolist() == [
+            str(each.score.argmin()) for each in last
+        ]
+    ours, theirs = runs.values()
+    assert (ours.audit["footprint"] != theirs.audit["footprint"]).all()
+    lane = Lane(0, 40, "state:1", "road")
+    assert differ(learners(ours, "online")[lane], learners(theirs, "online")[lane])
+    report = fastfocus.write_report([ours.path, theirs.path])
+    for number, name in enumerate(runs, start=1):
+        for file in ("audit.csv", "audit.tex", "summary.csv", "transfer.tex"):
+            assert name in (report.page.parent / f"{number}-{file}").read_text()

@@ -1,49 +1,29 @@
 """Stops, kills, full disks and longer runs."""
 
 import errno
-import itertools
 import random
 import shutil
 import signal
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
 import fastfocus
+from fastfocus import finetune, train
+from fastfocus.files import ENVS
 from fastfocus.runs import tables
-from fastfocus.study.stopping import Stopper
-from tests.support import assert_same_run, contents, learners, start_tiny, tiny
-
-
-def stop_at_check(monkeypatch, number, sent=signal.SIGTERM):
-    """Sends this process a real signal just before its `number`th look at the stop flag."""
-    looks, check = itertools.count(1), Stopper.check
-
-    def signalled(self, *arguments):
-        if next(looks) == number:
-            signal.raise_signal(sent)
-        check(self, *arguments)
-
-    monkeypatch.setattr(Stopper, "check", signalled)
-
-
-def run_with_stops(out, every, **changes):
-    """Stops and resumes until the run is done. Returns it, and the steps that it resumed from."""
-    points = set()
-    for sent in itertools.islice(
-        itertools.cycle([signal.SIGTERM, signal.SIGUSR1, signal.SIGINT]), 50
-    ):
-        with pytest.MonkeyPatch.context() as patch:
-            stop_at_check(patch, every, sent)
-            try:
-                return tiny(out, **changes), points
-            except fastfocus.Stopped as stop:
-                assert sent.name in str(stop)
-        points |= {
-            (path.parent.name, int(path.name)) for path in out.glob("checkpoints/resume/*/*")
-        }
-    raise AssertionError("The run makes no progress.")
+from tests.support import (
+    SAMPLE,
+    assert_same_bits,
+    assert_same_run,
+    contents,
+    learners,
+    run_with_stops,
+    start_tiny,
+    tiny,
+)
 
 
 def test_stopped_again_and_again_it_equals_the_unbroken_run(unbroken, tmp_path):
@@ -185,12 +165,55 @@ def test_the_default_folder_follows_the_settings():
     assert len({made, folder(seeds=3), folder(online={"steps": 20})}) == 3
 
 
-def test_a_command_finds_the_folder_that_the_first_release_gave_it():
-    def folder(**changes):
-        return fastfocus.train_run(seeds=16, dry_run=True, quiet=True, **changes).path.name
+def test_resume_takes_the_stored_settings_and_extends(unbroken, tmp_path):
+    with pytest.raises(fastfocus.Stopped):
+        tiny("run", online={"steps": 33}, max_time=0)
+    assert train.main(["--resume", "run", "--quiet"]) == 0
+    assert fastfocus.Run("run").evaluations["step"].max() == 40
+    assert train.main(["--resume", "run", "--online.steps", "60", "--quiet"]) == 0
+    assert_same_run(fastfocus.Run("run"), unbroken)
 
-    assert folder(physics="mujoco") == "antmaze-umaze-quick-922a96cb"
-    assert folder(physics="mujoco", data={"linger": 50}) != "antmaze-umaze-quick-922a96cb"
+
+def test_resume_needs_neither_the_mazes_file_nor_the_datas_old_place(tmp_path):
+    maze, data = shutil.copy(ENVS / "mazes" / "umaze.txt", "mine.txt"), shutil.copy(SAMPLE, "a.h5")
+    tiny("run", env=maze, dataset=data, online={"steps": 9})
+    Path(maze).unlink()
+    Path(data).rename("b.h5")
+    with pytest.raises(fastfocus.InputError, match="Give its place with --dataset"):
+        fastfocus.train_run(resume="run", online={"steps": 10})
+    fastfocus.train_run(resume="run", dataset="b.h5", online={"steps": 10}, quiet=True)
+    run = fastfocus.train_run(resume="run", online={"steps": 11}, quiet=True)
+    assert run.manifest.finished and run.training["step"][-1] == 11
+
+
+def test_a_fork_that_has_not_begun_resumes_after_it_is_moved_with_its_run(unbroken, copied):
+    with pytest.raises(fastfocus.Stopped):
+        fastfocus.finetune_run(copied.path, max_time=0, quiet=True)
+    (fork,) = fastfocus.Run(copied.path.rename("moved")).forks()
+    alone = shutil.copytree(fork.path, "a/b/alone")
+    with pytest.raises(fastfocus.InputError, match="needs the checkpoints"):
+        fastfocus.finetune_run(resume=alone)
+    for line in (["--resume", str(fork.path)], ["moved", "--resume", alone]):
+        assert finetune.main([*line, "--quiet"]) == 0
+        for lane, learner in learners(fastfocus.Run(line[-1]), "online").items():
+            assert_same_bits(learner, learners(unbroken, "online")[lane])
+
+
+@pytest.mark.parametrize(
+    ("changes", "shown"),
+    [
+        ({"agent.polyak": 0.3}, "agent.polyak: 0.02 there, 0.3 here"),
+        ({"focus.definition": "equations"}, "authors there, equations here"),
+        ({"online.steps": 59}, "only be made longer"),
+        ({"env": "antmaze-large-play"}, "antmaze-umaze there"),
+        ({"out": "elsewhere"}, "Leave out --out"),
+    ],
+)
+def test_resume_refuses_other_settings(copied, changes, shown):
+    before = contents(copied.path)
+    with pytest.raises(fastfocus.InputError, match=shown):
+        fastfocus.train_run(resume=copied.path, **changes)
+    assert contents(copied.path) == before
 
 
 def test_a_folder_that_cannot_be_used(tmp_path):

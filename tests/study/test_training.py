@@ -2,6 +2,7 @@
 
 import json
 import logging
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -9,30 +10,24 @@ import pytest
 
 import fastfocus
 from fastfocus import train
-from fastfocus.runs import checkpoints
 from fastfocus.runs.lane import Lane
 from fastfocus.study.bench import Bench
-from fastfocus.study.finetuning import Group, build, state_template
 from fastfocus.study.pretraining import OfflineProgram
-from fastfocus.transitions import Batch, Rewards
-from tests.support import SAMPLE, TINY, assert_same_bits, assert_same_to_rounding, learners, tiny
-
-
-def replay_of(run):
-    """The first online wave's replay."""
-    name, lanes = next(each for each in run.manifest.waves.items() if each[1][0].phase == "online")
-    bench = Bench(run.config, run.manifest.task)
-    tuning = build(bench, bench.env, Rewards(1, 0, 0, False), 1, Group.of(lanes[0]))
-    state = checkpoints.restore(
-        run.resume_points(name)[run.config.online.steps], state_template(bench, tuning, lanes[0])
-    )
-    return Batch.unpack(state.buffer.rows, bench.env.observation_size)
+from tests.support import (
+    SAMPLE,
+    TINY,
+    assert_same_bits,
+    assert_same_to_rounding,
+    learners,
+    replay_of,
+    tiny,
+)
 
 
 def test_the_run_folder(unbroken):
     manifest = json.loads((unbroken.path / "manifest.json").read_text())
     assert (manifest["format_version"], manifest["config"]["physics"], manifest["precision"]) == (
-        1,
+        2,
         "mujoco",
         "float32",
     )
@@ -73,25 +68,27 @@ def test_offline_and_online_rewards_share_one_transform(tmp_path):
 
 
 def test_what_a_person_sees(capsys):
-    line = ["--config", TINY, "--data.rows", "3003"]
-    assert train.main(list(map(str, line))) == 0
+    line = list(map(str, ["--config", TINY, "--data.rows", "8016"]))
+    assert train.main(line) == 0
     shown = capsys.readouterr()
-    for part in (
-        "Device  CPU",
-        "Preset  quick",
-        "generated",
-        "--config paper",
-        "updates/s",
-        "left",
-        "paired change",
-        "audit CV",
-        "95%",
-        "Run folder: runs/",
-    ):
+    for part in ("Device  CPU", "Preset  quick", "antmaze-short-u", "generated", "updates/s"):
         assert part in shown.out
-    assert shown.err == ""
-    train.main(list(map(str, line)))
+    assert shown.err == "" and len(shown.out.splitlines()) <= 24
+    (folder,) = Path("runs").iterdir()
+    ending = shown.out[shown.out.index("Success rate") :].splitlines()
+    assert "95%" in ending[0] and "audit CV" in ending[4] and "authors" in ending[4]
+    assert [each.split()[0] for each in ending[1:4]] == ["pretrained", "fine-tuned", "paired"]
+    assert f"Learning curves: {folder / 'curves.png'}" in ending
+    assert f"Next: python -m fastfocus.report {folder}" in ending
+    assert shown.out.count("departures.txt") == 1 and "agent.heads" not in shown.out
+    listed = (folder / "departures.txt").read_text()
+    assert "agent.heads=4 (10)" in listed and "--config paper" in listed
+    train.main(line)
     assert "nothing is redone" in capsys.readouterr().out
+
+
+def test_data_that_names_no_task_is_taken_for_d4rls(unbroken):
+    assert unbroken.manifest.task.name == "antmaze-umaze"
 
 
 def test_seed_3_alone_and_among_16(tmp_path):

@@ -1,0 +1,48 @@
+"""How a setting says, once and on its field, what it affects and which values it takes."""
+
+import dataclasses
+import enum
+from typing import Any, TypeVar
+
+Value = TypeVar("Value")
+
+# Steps and rows are 32-bit on the device.
+MAX_COUNT = 2_000_000_000
+
+
+class Affects(enum.Enum):
+    """The earliest part of a run that a setting can change."""
+
+    # The generated dataset. It does nothing when a --dataset is given.
+    DATA = enum.auto()
+    # The pretrained weights, and so all that follows.
+    PRETRAINING = enum.auto()
+    FINE_TUNING = enum.auto()
+    # No weights, but at which steps they are kept and scored, and on how many episodes.
+    MEASUREMENT = enum.auto()
+    # Which lanes a run has and how often they log, but not what any lane does.
+    SELECTION = enum.auto()
+    # Nothing: it says where the task, the data or the other settings came from.
+    LABELS = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    affects: Affects
+    # It is an argument of the compiled program, so lanes can differ in it and it can be swept.
+    traced: bool = False
+    # A fork cannot change it, because its checkpoints were made with it.
+    fixed: bool = False
+    # Raising it makes a stored run longer.
+    extends: bool = False
+    # The range of a number. With no `lowest`, whole numbers start at 1 and others at 0.
+    lowest: float | None = None
+    highest: float = MAX_COUNT
+    # It cannot be 0.
+    positive: bool = False
+
+
+def setting(default: Value, affects: Affects, **facts: Any) -> Value:
+    """A dataclass field with a `Declaration`."""
+    declaration = Declaration(affects, **facts)
+    return dataclasses.field(default=default, metadata={"declaration": declaration})

@@ -1,0 +1,145 @@
+"""What earlier releases stored still opens, and what is stored now survives new settings."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastfocus
+from fastfocus import finetune, train
+from fastfocus.runs import code
+from fastfocus.runs.tables import COLUMNS
+from tests.support import (
+    DATA,
+    SAMPLE,
+    TINY,
+    assert_same_to_rounding,
+    contents,
+    edited_package,
+    learners,
+    online_state,
+)
+
+FORKED = DATA / "format-1-forked.toml"
+
+
+@pytest.fixture
+def old(tmp_path):
+    """A format 1 run with a fork, where the command that made it left it."""
+    return fastfocus.Run(
+        shutil.copytree(FORKED.with_suffix(""), "runs/antmaze-umaze-paper-5a860d37")
+    )
+
+
+@pytest.fixture
+def same_code(old, monkeypatch):
+    """As if no learner or rule had been edited since format 1."""
+    stored = old.manifest.code | old.forks()[0].manifest.code
+    current = code.current
+    monkeypatch.setattr(
+        code,
+        "current",
+        lambda config: {key: stored.get(key, x) for key, x in current(config).items()},
+    )
+
+
+def tables(run):
+    return {name: run.table(name).path.read_bytes() for name in COLUMNS if name != "paths"}
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-1-forked"])
+def test_a_format_1_run_opens_whole(name):
+    run = fastfocus.Run(shutil.copytree(DATA / name, "old"))
+    before, stored = contents(run.path), run.audit
+    assert len(learners(run, "online")) == len(run.config.mixing)
+    assert run.config.focus.definition == "equations" and set(stored["definition"]) == {"equations"}
+    again = fastfocus.audit_checkpoints(run.path, samples=run.config.focus.samples, quiet=True)
+    np.testing.assert_allclose(again.heads["footprint"], stored["footprint"], rtol=1e-4)
+    (section,) = fastfocus.write_report(run.path, out="report").sections
+    assert "transfer" in [item.stem for item in section.items]
+    for each in (run, *run.forks()):
+        assert fastfocus.evaluate_run(each.path, episodes=1, out="scores", quiet=True).success.size
+    assert contents(run.path) == before
+    rows = tables(run)
+    longer = fastfocus.train_run(resume=run.path, online={"steps": 30}, quiet=True)
+    assert longer.mixing["step"].max() == 28 and set(longer.training["health"]) == {"ok"}
+    assert tables(longer)["mixing"].startswith(rows["mixing"])
+
+
+def test_its_episode_ends_are_recovered(old):
+    assert np.flatnonzero(online_state(old).buffer.last).tolist() == [6, 13]
+
+
+def test_a_moved_run_and_its_fork_extend_with_their_old_rows_unchanged(old, capsys):
+    (fork,) = old.forks()
+    before = tables(old), tables(fork)
+    assert finetune.main(["--resume", str(fork.path), "--online.steps", "30"]) == 0
+    assert train.main(["--resume", str(old.path), "--online.steps", "30"]) == 0
+    assert capsys.readouterr().out.count("has changed") == 2
+    assert len(fastfocus.write_report(old.path).sections) == 1
+    assert train.main(["--resume", str(old.path), "--offline.steps", "20", "--quiet"]) == 0
+    for run, rows in zip(map(fastfocus.Run, (old.path, fork.path)), before, strict=True):
+        assert all(tables(run)[name].startswith(rows[name]) for name in rows)
+        assert run.evaluations["step"].max() == 30 and set(run.audit["definition"]) == {"equations"}
+        assert json.loads((run.path / "manifest.json").read_text())["format_version"] == 2
+    assert old.audit["step"].tolist() == [10] * 4 + [20] * 4
+
+
+def test_the_same_commands_find_the_folders_that_format_1_gave_them(old, same_code):
+    (fork,) = old.forks()
+    for _ in range(2):  # The second time, their manifests are of today's format.
+        run = fastfocus.train_run(FORKED, online={"steps": 30}, quiet=True)
+        again = fastfocus.finetune_run(
+            old.path, pools="low+every=10", mixing="fixed:0.5", quiet=True
+        )
+        assert (run.path, again.path) == (old.path, fork.path.resolve())
+    assert run.config.focus.definition == again.config.focus.definition == "equations"
+    other = fastfocus.train_run(FORKED, focus={"definition": "authors"}, dry_run=True, quiet=True)
+    assert other.path != old.path
+
+
+def test_a_new_fork_repeats_format_1s_numbers_and_pools_with_it(old, same_code):
+    (fork,) = old.forks()
+    new = fastfocus.finetune_run(
+        old.path, pools=["all", "low+every=10"], mixing=["road", "fixed:0.5"], quiet=True
+    )
+    ours = learners(new, "online")
+    for run in (old, fork):
+        ((lane, learner),) = learners(run, "online").items()
+        assert_same_to_rounding(ours[lane], learner)
+    data = old.path / "generated-data.hdf5"
+    added = fastfocus.train_run(
+        FORKED, dataset=data, first_seed=1, focus={"definition": "equations"}, quiet=True
+    )
+    (section,) = fastfocus.write_report([old.path, added.path]).sections
+    assert section.title.endswith("2 seeds")
+
+
+def test_a_new_setting_orphans_no_run_and_no_fork(copied):
+    fork = fastfocus.finetune_run(copied.path, mixing="none", online={"steps": 60}, quiet=True)
+    shutil.copytree(
+        copied.path, "runs/antmaze-umaze-quick-0123abcd", ignore=shutil.ignore_patterns("forks")
+    )
+    field = "    novelty: float = setting(0.5, PRETRAINING, traced=True)\n"
+    env = edited_package("config/settings.py", "class Agent:\n", f"class Agent:\n{field}")
+    script = f"""
+import fastfocus
+assert fastfocus.load_config().agent.novelty == 0.5
+print(fastfocus.train_run({str(TINY)!r}, dataset={str(SAMPLE)!r}, quiet=True).name)
+print(fastfocus.finetune_run({str(copied.path)!r}, mixing="none", quiet=True).name)
+print(len(fastfocus.write_report({str(copied.path)!r}).sections))
+"""
+    shown = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
+    assert shown.split() == ["antmaze-umaze-quick-0123abcd", fork.name, "1"]
+    assert len(list(Path("runs").iterdir())) == len(copied.forks()) == 1
+
+
+def test_a_newer_format_is_refused(copied):
+    manifest = copied.path / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 99'))
+    with pytest.raises(fastfocus.InputError, match="has format 99"):
+        fastfocus.write_report(copied.path)
