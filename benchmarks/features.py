@@ -13,12 +13,18 @@ from typing import Any
 from measuring import Result
 
 SIZES = {
-    "small": {"rows": 20_000, "seeds": 1, "offline.steps": 100, "online.steps": 600, "episodes": 2},
+    "small": {
+        "rows": 20_000,
+        "seeds": 1,
+        "offline.steps": 100,
+        "online.steps": 4800,
+        "episodes": 2,
+    },
     "large": {
         "rows": 1_000_000,
         "seeds": 12,
         "offline.steps": 400,
-        "online.steps": 800,
+        "online.steps": 6400,
         "episodes": 4,
     },
 }

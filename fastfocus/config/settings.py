@@ -68,11 +68,11 @@ class Agent:
     # Give all heads one output layer, as WSRL does.
     shared_output: bool = setting(True, PRETRAINING, fixed=True)
     # Gain of the last hidden layer's orthogonal initialisation; the other layers have sqrt 2.
-    last_gain: float = setting(0.01, PRETRAINING, positive=True)
+    last_gain: float = setting(0.01, PRETRAINING, fixed=True, positive=True)
     # Gain of the output layers' orthogonal initialisation. A small one starts Q and actions near 0.
-    output_gain: float = setting(math.sqrt(2), PRETRAINING, positive=True)
+    output_gain: float = setting(math.sqrt(2), PRETRAINING, fixed=True, positive=True)
     # The logarithm of the policy's standard deviation at the start.
-    initial_log_std: float = setting(0.0, PRETRAINING, lowest=-5, highest=2)
+    initial_log_std: float = setting(0.0, PRETRAINING, fixed=True, lowest=-5, highest=2)
     # Let the policy's standard deviation depend on the state.
     state_std: bool = setting(False, PRETRAINING, fixed=True)
     # Standardise observations by the dataset's mean and standard deviation.
@@ -94,7 +94,7 @@ class Agent:
     # Adam's rate for the penalty's Lagrange multiplier.
     multiplier_rate: float = setting(3e-4, PRETRAINING, traced=True)
     # The entropy temperature at the start.
-    temperature: float = setting(1.0, PRETRAINING, positive=True)
+    temperature: float = setting(1.0, PRETRAINING, fixed=True, positive=True)
     # Entropy to aim for, per action dimension.
     target_entropy: float = setting(-1.0, PRETRAINING, traced=True, lowest=-math.inf)
     # Next actions sampled for a target; the best one counts.

@@ -59,12 +59,10 @@ def _remarks(results: Results) -> Iterator[str]:
         yield f"The audit CV after {step:,} updates is {cv} (definition: {results.definition})."
 
 
-def _next_commands(run: Run) -> list[str]:
-    home = next((each for each in map(Run, run.path.parents[1:2]) if each.exists), run)
-    lines = [f"python -m fastfocus.report {shlex.quote(str(home.path))}"]
-    if not run.manifest.sources and run.config.online.steps:
-        lines += [f"python -m fastfocus.finetune {shlex.quote(str(run.path))} --pools low high"]
-    return lines
+def _reported(run: Run) -> Run:
+    """A fork is best reported with its parent, whose report includes it."""
+    parent = Run(run.path.parent.parent)
+    return parent if run.path.parent.name == "forks" and parent.exists else run
 
 
 def closing(run: Run) -> str:
@@ -72,7 +70,6 @@ def closing(run: Run) -> str:
     sheet, seeds = summary(results), len(results.seeds)
     over = f"mean [95% interval] over {seeds} seeds" if seeds > 1 else "one seed, so no interval"
     answer = _several_variants(results, sheet) if len(sheet.rows) > 1 else _one_variant(sheet)
-    first, *others = _next_commands(run)
     return "\n".join(
         [
             f"\n{_TITLES[results.metric]}: {over}",
@@ -81,7 +78,6 @@ def closing(run: Run) -> str:
             "",
             f"Learning curves: {run.path / CURVES}",
             f"Run folder: {run.path}",
-            f"Next: {first}",
-            *(f"  or: {line}" for line in others),
+            f"Next: python -m fastfocus.report {shlex.quote(str(_reported(run).path))}",
         ]
     )

@@ -13,7 +13,7 @@ import jax
 
 from fastfocus.config.loading import override
 from fastfocus.config.options import Options
-from fastfocus.datasets import d4rl, generating
+from fastfocus.datasets import generating
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.datasets.loading import read_dataset
 from fastfocus.errors import InputError
@@ -21,13 +21,14 @@ from fastfocus.files import replacing
 from fastfocus.loop import devices
 from fastfocus.reporting.display import Display
 from fastfocus.reporting.preamble import departures, preamble
-from fastfocus.runs import code, compatibility, trackers
+from fastfocus.runs import compatibility, trackers
 from fastfocus.runs.compatibility import Request
 from fastfocus.runs.folder import CURVES, DEPARTURES, GENERATED_DATA, DataRecord, Manifest, Run
 from fastfocus.runs.lane import Lane
 from fastfocus.sim.antmaze import resolve_physics
 from fastfocus.sim.tasks import MazeTask
 from fastfocus.study.bench import Bench
+from fastfocus.study.cautions import cautions
 from fastfocus.study.job import Job
 from fastfocus.study.plan import Plan, make_plan
 from fastfocus.study.stopping import Stopper
@@ -115,8 +116,7 @@ class Launch:
         )
         if not manifest.finished:
             plan.require_disk(run.path)
-        warnings = [*(data.warnings if data else _hints(wanted))]
-        warnings += _other_code(run, passed_over, request)
+        warnings = list(cautions(run, passed_over, request, data))
         filed = not (self.options.dry_run or manifest.finished) or (run.path / DEPARTURES).exists()
         about = devices.describe(), plan.summary(), run.path, warnings, filed
         self.display.say(preamble(manifest, *about))
@@ -219,13 +219,6 @@ class Launch:
             yield report
 
 
-def _hints(wanted: Manifest) -> tuple[str, ...]:
-    real = d4rl.usual_path(wanted.task.name)
-    if real is None or not real.exists():
-        return ()
-    return (f"D4RL's own file is at {real}. Train on it with --dataset d4rl.",)
-
-
 def _placed(manifest: Manifest, run: Run) -> Manifest:
     """With its paths as `run` stores them."""
     data = manifest.data and dataclasses.replace(
@@ -233,28 +226,6 @@ def _placed(manifest: Manifest, run: Run) -> Manifest:
     )
     parents = tuple(map(run.reference_to, manifest.parents))
     return dataclasses.replace(manifest, data=data, parents=parents)
-
-
-def _other_code(run: Run, passed_over: Run | None, request: Request) -> Iterator[str]:
-    """What to say when the code is not that which made a stored run."""
-    if passed_over:
-        parts = code.in_words(request.changed_code(passed_over))
-        yield (
-            f"{passed_over.path} has these settings, but {parts} has changed, so this is a new "
-            f"run. To go on with that one, give --resume {passed_over.path}"
-        )
-    if not (run.exists and run.manifest.data):
-        return
-    if changed := request.changed_code(run):
-        yield (
-            f"Since this run was stored, {code.in_words(changed)} has changed. Its results are "
-            "not pooled with those of any other version."
-        )
-    elif run.manifest.first_format == 1:
-        yield (
-            "An earlier release began this run. The code has changed since, but its learners and "
-            "rules give the same numbers."
-        )
 
 
 def _plot(run: Run) -> None:

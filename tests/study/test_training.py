@@ -87,6 +87,11 @@ def test_what_a_person_sees(capsys):
     assert "nothing is redone" in capsys.readouterr().out
 
 
+def test_a_run_that_would_end_in_its_warm_up_says_so(capsys):
+    assert train.main("--online.steps 3000 --dry-run".split()) == 0
+    assert "before its first update at step 4,008" in capsys.readouterr().out
+
+
 def test_data_that_names_no_task_is_taken_for_d4rls(unbroken):
     assert unbroken.manifest.task.name == "antmaze-umaze"
 
