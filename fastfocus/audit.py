@@ -39,6 +39,7 @@ class Arguments:
     out: Path | None = None
     # Print nothing but errors.
     quiet: bool = False
+    # The audit.
     focus: FocusArguments = FocusArguments()
 
 

@@ -5,6 +5,7 @@ import shlex
 import textwrap
 from collections.abc import Iterator
 
+from fastfocus.focus.footprints import regime
 from fastfocus.reporting.comparisons import mixing_table
 from fastfocus.reporting.display import counted
 from fastfocus.reporting.results import Results, mean_of_finite
@@ -55,8 +56,9 @@ def _remarks(results: Results) -> Iterator[str]:
         yield f"{counted(failed, 'lane')} failed (NaN, or Q far out of range) and still count."
     if results.audits:
         step = max(step for _, step in results.audits)
-        cv = mean_of_finite(results.cv(step)).within(0, float("inf")).text(".3f")
-        yield f"The audit CV after {step:,} updates is {cv} (definition: {results.definition})."
+        cv = mean_of_finite(results.cv(step)).within(0, float("inf"))
+        verdict = f"{cv.text('.3f')} at {step:,} updates, {regime(cv.value)}"
+        yield f"FOCUS audit CV ({results.definition}): {verdict}"
 
 
 def _reported(run: Run) -> Run:

@@ -38,7 +38,7 @@ def departures(manifest: Manifest) -> list[str]:
         for key in differences(ours, theirs)
     ]
     if isinstance(manifest.task, MazeTask) and manifest.task.fixed_goal:
-        found.insert(0, f"the task {manifest.task.name} (one of D4RL's)")
+        found.insert(0, "a task of our own (D4RL's)")
     if manifest.data is None or manifest.data.origin == "generated":
         found.insert(0, "generated data (D4RL's)")
     if not found:
