@@ -154,13 +154,16 @@ def resume(launch: Launch, run: Run, wanted: Manifest, data: Dataset, parents: P
     starts: list[Snapshot] = []
     finished = stored.finished and config.online.steps == stored.config.online.steps
     if not finished and not all(map(run.resume_points, stored.waves)):
-        places = parents or [run.path / each for each in stored.parents]
-        if not places or not all(place.exists() for place in as_paths(places)):
+        try:
+            places = parents or [run.path / each for each in stored.parents]
+            sources = snapshots.find(places, config.first_seed)
+        except InputError:
+            if parents:
+                raise
             raise InputError(
                 f"{run.path} needs the checkpoints that it was forked from. Give their place, as "
                 f"in: python -m fastfocus.finetune PARENT --resume {run.path}"
-            )
-        sources = snapshots.find(places, config.first_seed)
+            ) from None
         starts = _starts(sources, config, sorted({seed for seed, _ in pairs}))
         wanted = _descending_from(wanted, sources, starts)
     return _execute(launch, wanted, data, pairs, starts, (run.path.parent, "fork"))

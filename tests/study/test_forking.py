@@ -275,13 +275,13 @@ def test_a_saved_policy_records_a_dataset(unbroken):
         fastfocus.load_dataset(path)
 
 
-def test_every_place_that_audits_follows_the_definition(unbroken, tmp_path):
-    """Training's own audit, the command, audits during fine-tuning, and per-state pools."""
+def test_audits_follow_the_definition(unbroken, tmp_path):
+    """Training's own audit, the command, and audits during fine-tuning."""
     runs = {
         name: fork(
             unbroken,
             tmp_path / name,
-            pools=["low:1+every=1", "state:1"],
+            pools=["low:1+every=1"],
             focus={"definition": name},
             online={"steps": 30},
         )
@@ -294,7 +294,7 @@ def test_every_place_that_audits_follows_the_definition(unbroken, tmp_path):
         assert set(run.audit["definition"]) == set(again["definition"]) == {name}
         bench = Bench(run.config, run.manifest.task)
         auditor = Auditor(bench, bench.take_data(fastfocus.load_dataset(SAMPLE, "antmaze-umaze")))
-        saved = [each for each in snapshots.of_run(run, "online") if "every" in each.lane.pool]
+        saved = snapshots.of_run(run, "online")
         layout = bench.layout(len(saved))
         last = auditor.audit(layout, layout.put(snapshots.load(saved, bench.template.model)), 2)
         assert run.pools["heads"][run.pools["step"] == 30].tolist() == [
@@ -302,9 +302,17 @@ def test_every_place_that_audits_follows_the_definition(unbroken, tmp_path):
         ]
     ours, theirs = runs.values()
     assert (ours.audit["footprint"] != theirs.audit["footprint"]).all()
-    lane = Lane(0, 40, "state:1", "road")
-    assert differ(learners(ours, "online")[lane], learners(theirs, "online")[lane])
     report = fastfocus.write_report([ours.path, theirs.path])
     for number, name in enumerate(runs, start=1):
         for file in ("audit.csv", "audit.tex", "summary.csv", "transfer.tex"):
             assert name in (report.page.parent / f"{number}-{file}").read_text()
+
+
+def test_per_state_pools_follow_the_definition(unbroken, tmp_path):
+    """With no bias a row's errors have both signs, so its reference decides between heads."""
+    changes = {"pools": "state:1", "task.reward_bias": 0, "online.steps": 20}
+    ours, theirs = (
+        learners(fork(unbroken, tmp_path / name, focus={"definition": name}, **changes), "online")
+        for name in ("authors", "equations")
+    )
+    assert all(differ(ours[lane], theirs[lane]) for lane in ours)
