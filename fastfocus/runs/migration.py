@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastfocus.files import short_hash
+from fastfocus.files import read_text, short_hash
 from fastfocus.transitions import Batch
 
 # Settings whose default is not what format 1 did.
@@ -47,7 +47,7 @@ def _code(config: dict[str, Any]) -> dict[str, list[str]]:
 
 
 def manifest_from_format_1(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
-    config, data, parents = fields["config"], fields["data"], []
+    config, data = fields["config"], fields["data"]
     fields = fields | {
         "first_format": 1,
         "config": config | FORMAT_1_SETTINGS,
@@ -55,19 +55,18 @@ def manifest_from_format_1(fields: dict[str, Any], folder: Path) -> dict[str, An
         # A run that was stopped before it had data gets its key when it has.
         "pretraining": fields["pretraining"] or (_pretraining_key(config, data) if data else ""),
     }
-    if fields["sources"]:
-        # A fork did not record its parent, and held the absolute path of the parent's data.
-        if fields["pretraining"].startswith("wsrl"):
-            fields["code"]["pretraining"] = ["wsrl"]
-        stored, place = Path(data["path"]), folder.resolve()
-        generated = stored.name == "generated-data.hdf5"
-        if place.parent.name == "forks" and (place.parents[1] / "manifest.json").exists():
-            parents = ["../.."]
-            if generated and (place.parents[1] / stored.name).exists():
-                data = data | {"path": f"../../{stored.name}"}
-        elif generated:
-            parents = [str(stored.parent)]
-    return fields | {"data": data, "parents": parents}
+    if not fields["sources"]:
+        return fields | {"parents": []}
+    if fields["pretraining"].startswith("wsrl"):
+        fields["code"]["pretraining"] = ["wsrl"]
+    # A fork did not record its parent, and held the absolute path of the parent's data.
+    stored, place = Path(data["path"]), folder.resolve()
+    generated, parent = stored.name == "generated-data.hdf5", place.parent.parent
+    if place.parent.name != "forks" or not (parent / "manifest.json").exists():
+        return fields | {"parents": [str(stored.parent)] if generated else []}
+    if (parent / stored.name).exists() and data["sha256"] in read_text(parent / "manifest.json"):
+        data = data | {"path": f"../../{stored.name}"}
+    return fields | {"data": data, "parents": ["../.."]}
 
 
 def resume_point_from_format_1(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

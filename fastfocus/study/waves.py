@@ -171,10 +171,8 @@ class Driver:
 
     def advance(self, state: Any, pace: int) -> tuple[Any, int]:
         """One chunk of `pace` ticks, and the pace that makes the next last about CHUNK_SECONDS."""
-        tick, stop = (
-            self.schedule.tick,
-            self.schedule.next_stop(self.step, self.job.config.log_every),
-        )
+        tick = self.schedule.tick
+        stop = self.schedule.next_stop(self.step, self.job.config.log_every)
         count = min((self.step // tick + pace) * tick, stop) - self.step
         began = time.monotonic()
         state, metrics = self.phase.advance(state, self.step, count)
