@@ -13,6 +13,7 @@ from fastfocus.config.settings import Data
 from fastfocus.datasets.collecting import EPISODE_ROWS
 from fastfocus.datasets.generating import Recipe, Source, walker_source
 from fastfocus.reporting.statistics import Estimate, mean
+from fastfocus.sim.antmaze import overturned
 from fastfocus.sim.maze import GOAL_RADIUS
 from fastfocus.sim.model import ACTION_SECONDS
 from fastfocus.sim.tasks import MazeTask, find_task
@@ -49,24 +50,34 @@ class Episodes:
     rewards: np.ndarray
     # Whether it has been at the place that it heads for.
     arrived: np.ndarray
+    # Whether the episode has this step. Shorter ones are padded with zeros.
+    kept: np.ndarray
 
     @classmethod
-    def of(cls, task: MazeTask, source: Source, count: int) -> "Episodes":
-        blocks = list(Recipe(task, Data(rows=count * EPISODE_ROWS), "d4rl", source).blocks())
-        observations, rewards, goals = (
-            np.concatenate([block[name] for block in blocks]).reshape(count, EPISODE_ROWS, -1)
-            for name in ("observations", "rewards", "infos/goal")
+    def of(
+        cls, task: MazeTask, source: Source, count: int, linger: int | None = None
+    ) -> "Episodes":
+        blocks = Recipe(
+            task, Data(rows=count * EPISODE_ROWS, linger=linger), "d4rl", source
+        ).blocks()
+        episodes: list[np.ndarray] = []
+        while len(episodes) < count:
+            block = next(blocks)
+            ones = np.ones(len(block["rewards"]))
+            rows = np.c_[block["observations"], block["infos/goal"], block["rewards"], ones]
+            episodes += np.split(rows, np.flatnonzero(block["timeouts"]) + 1)[:-1]
+        padded = np.array(
+            [np.pad(x, ((0, EPISODE_ROWS - len(x)), (0, 0))) for x in episodes[:count]]
         )
-        there = np.linalg.norm(observations[..., :2] - goals, axis=-1) <= GOAL_RADIUS
-        return cls(observations, rewards[..., 0], there.cumsum(1) > 0)
+        observations, goals, kept = padded[..., :-4], padded[..., -4:-2], padded[..., -1] > 0
+        there = kept & (np.linalg.norm(observations[..., :2] - goals, axis=-1) <= GOAL_RADIUS)
+        return cls(observations, padded[..., -2], there.cumsum(1) > 0, kept)
 
-    def summary(self, linger: int = EPISODE_ROWS) -> Result:
-        """`data.linger` only cuts episodes short, so the same ones serve."""
-        kept, arrives = self.arrived.cumsum(1) <= linger, self.arrived[:, -1]
-        overturned = np.square(self.observations[..., 4:6]).sum(-1) > 0.5
-        walking = (~self.arrived & ~overturned)[:, 1:]
+    def summary(self) -> Result:
+        kept, arrives, fallen = self.kept, self.arrived[:, -1], overturned(self.observations)
+        walking = (~self.arrived & ~fallen)[:, 1:]
         speeds = np.linalg.norm(np.diff(self.observations[..., :2], axis=1), axis=-1)
-        shares = {"loitering": self.arrived, "overturned": overturned, "rewarded": self.rewards}
+        shares = {"loitering": self.arrived, "overturned": fallen, "rewarded": self.rewards}
         return {
             "arrives, %": mean(100 * arrives).within(0, 100).text(".0f"),
             "median steps": int(np.median(self.arrived[arrives].argmax(1))),
@@ -93,8 +104,10 @@ def main(
     for name in envs:
         task = find_task(name)
         assert isinstance(task, MazeTask)
-        ours = Episodes.of(task, walker_source(), episodes)
-        found = {"walker": ours.summary(), f"walker, linger {LINGER}": ours.summary(LINGER)}
+        found = {
+            label: Episodes.of(task, walker_source(), episodes, linger).summary()
+            for label, linger in (("walker", None), (f"walker, linger {LINGER}", LINGER))
+        }
         if controller:
             found["D4RL's policy"] = Episodes.of(task, d4rl_source(controller), episodes).summary()
         rows += [{"task": name, "collector": label} | row for label, row in found.items()]

@@ -61,7 +61,7 @@ def _row(name: str, total: float | None) -> Result:
 
 def measure() -> Result:
     _time_engine()
-    _time_stage(generating, "write", "generation")
+    _time_stage(generating, "generate", "generation")
     _time_stage(Scorer, "play", "evaluation")
     for owner, method in ((Job, "log"), (Saver, "save"), (Saver, "wait")):
         _time_stage(owner, method, "logging and saving")

@@ -13,7 +13,7 @@ _HOMES = {
     "generate_dataset": "study.data_jobs",
     "inspect_dataset": "study.data_jobs",
     "train_walker": "study.data_jobs",
-    "load_config": "config.loading",
+    "load_config": "config.presets",
     "load_dataset": "datasets.loading",
     "make_env": "sim.tasks",
     "BraxEnv": "sim.brax_env",

@@ -8,14 +8,9 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from fastfocus.config.checking import check
-from fastfocus.config.loading import (
-    DEFAULT_PRESET,
-    ConfigSource,
-    flatten,
-    override,
-    stated_settings,
-)
+from fastfocus.config.loading import flatten, override
 from fastfocus.config.options import Options
+from fastfocus.config.presets import DEFAULT_PRESET, ConfigSource, choices_of
 from fastfocus.config.settings import Config
 from fastfocus.errors import InputError
 
@@ -50,11 +45,11 @@ def train_run(
         from fastfocus.study import resuming
 
         return resuming.resume(resume, changes, options)
-    stated = stated_settings(DEFAULT_PRESET if config is None else config) | changes
-    checked = check(override(Config(), stated))
+    choices = choices_of(DEFAULT_PRESET if config is None else config, changes)
+    check(choices.config())
     from fastfocus.study.training import train
 
-    return train(checked, options, stated)
+    return train(choices, options)
 
 
 def finetune_run(

@@ -29,5 +29,16 @@ def needs_extra(extra: str, feature: str) -> Iterator[None]:
         ) from None
 
 
-class Stopped(Exception):
-    """A signal or the time limit ended the job early. What was done is saved."""
+class Stopped(BaseException):
+    """A signal or the time limit ended the job early. What was done is saved.
+
+    After a signal the script should end too, so `except Exception` does not catch it.
+    """
+
+
+class Interrupted(Stopped, KeyboardInterrupt):
+    """By Ctrl-C."""
+
+
+class OutOfTime(Stopped, Exception):
+    """By --max-time, which is a limit for one job and not for its script."""

@@ -5,9 +5,10 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import filelock
 import platformdirs
 
 from fastfocus.errors import InputError
@@ -21,7 +22,8 @@ CONFIGS = _ROOT / "configs"
 
 def cache_folder() -> Path:
     """Generated datasets and compiled programs. Safe to delete."""
-    return Path(os.environ.get("FASTFOCUS_CACHE") or platformdirs.user_cache_dir("fastfocus"))
+    chosen = os.environ.get("FASTFOCUS_CACHE") or platformdirs.user_cache_dir("fastfocus")
+    return Path(chosen).expanduser()
 
 
 def read_text(path: Path) -> str:
@@ -43,9 +45,41 @@ def writable_folder(path: Path) -> Path:
     return path
 
 
+def is_writable(folder: Path) -> bool:
+    with contextlib.suppress(InputError):
+        return bool(writable_folder(folder))
+    return False
+
+
+@contextlib.contextmanager
+def locked(path: Path, waiting: Callable[[], object]) -> Iterator[None]:
+    """Holds the lock file `path`. While another process does, calls `waiting`, which may raise."""
+    writable_folder(path.parent)
+    lock = filelock.FileLock(path, timeout=0.2, thread_local=False)
+    while not lock.is_locked:
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            waiting()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def one_writer(
+    path: Path, waiting: Callable[[], object] = lambda: None
+) -> contextlib.AbstractContextManager[None]:
+    """Takes turns with other processes that write the file `path`."""
+    return locked(path.with_name(f".{path.name}.lock"), waiting)
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path that becomes `path` once it is complete and on disk."""
+    """Yields a scratch path that becomes `path` once it is complete and on disk.
+
+    The caller must be the only writer of `path`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.partial")
     try:

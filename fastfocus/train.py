@@ -6,8 +6,8 @@ from pathlib import Path
 
 from fastfocus.api import train_run
 from fastfocus.command_line import RunOptions, Settings, command, given_settings, parse
-from fastfocus.config.loading import load_config
 from fastfocus.config.options import Options
+from fastfocus.config.presets import load_config
 
 
 @dataclasses.dataclass(frozen=True)

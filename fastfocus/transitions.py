@@ -54,21 +54,28 @@ class Rewards:
     scale: float
     bias: float
     discount: float
-    # Raw rewards are 0 until a 1 ends the task.
-    sparse: bool
+    # In a task that is rewarded only at its goal, the raw reward of every other step.
+    idle: float | None = None
+    # Reaching the goal is rewarded with 1 and ends the task, as in the ant mazes.
+    ends_at_goal: bool = False
 
     def __call__(self, raw: Any) -> Any:
         return self.scale * raw + self.bias
 
+    @property
+    def floor(self) -> float:
+        """The return from where an episode was cut off."""
+        return 0.0 if self.idle is None else self(self.idle) / (1 - self.discount)
+
     def returns(self, rewards: Any, masks: Any, last: Any) -> Any:
         """Returns to go, from transformed rewards, cut where `masks` is 0 and after `last` rows.
 
-        In a sparse task a piece that ends without success counts as failing for ever, so all its
-        rows get bias / (1 - discount). Takes NumPy or JAX arrays.
+        With an `idle` reward, a piece that is cut off goes on getting it for ever. So all the rows
+        of one without success get that reward / (1 - discount). Takes NumPy or JAX arrays.
         """
         xp = rewards.__array_namespace__()
-        idle = self.bias if self.sparse else 0.0
-        floor = idle / (1 - self.discount)
+        idle = 0.0 if self.idle is None else self(self.idle)
+        floor = self.floor
         total = rewards - idle - self.discount * floor * (1 - masks)
         carry = self.discount * masks * ~last
         reach = 1
@@ -80,8 +87,8 @@ class Rewards:
         return floor + total
 
     def value_range(self) -> tuple[float, float]:
-        """The values that a policy can attain. They are known only in a sparse task."""
-        if not self.sparse:
+        """The values that a policy can attain. They are known only if it `ends_at_goal`."""
+        if not self.ends_at_goal:
             return -math.inf, math.inf
-        never, at_once = self.bias / (1 - self.discount), self(1.0)
+        never, at_once = self.floor, self(1.0)
         return min(never, at_once), max(never, at_once)

@@ -16,7 +16,7 @@ import pytest
 import fastfocus
 from fastfocus.files import CONFIGS, ENVS
 from fastfocus.runs import checkpoints, snapshots
-from fastfocus.runs.migration import resume_point_from_format_1
+from fastfocus.runs.migration import upgrade_resume_point
 from fastfocus.runs.tables import COLUMNS
 from fastfocus.study.bench import Bench
 from fastfocus.study.finetuning import Group, build, state_template
@@ -55,11 +55,11 @@ def online_state(run):
     """The last resume point of the first online wave."""
     name, lanes = next(each for each in run.manifest.waves.items() if each[1][0].phase == "online")
     bench = Bench(run.config, run.manifest.task)
-    tuning = build(bench, bench.env, Rewards(1, 0, 0, False), 1, Group.of(lanes[0]))
+    tuning = build(bench, bench.env, Rewards(1, 0, 0), 1, Group.of(lanes[0]))
     return checkpoints.restore(
         run.resume_points(name)[run.config.online.steps],
         state_template(bench, tuning, lanes[0]),
-        upgrade=resume_point_from_format_1,
+        upgrade=upgrade_resume_point,
     )
 
 

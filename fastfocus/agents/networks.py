@@ -19,26 +19,32 @@ Result = TypeVar("Result")
 _GAIN = math.sqrt(2)
 
 
-def _output(size: int, name: str, settings: Agent) -> nn.Dense:
+def _initializer(settings: Agent, gain: float) -> nn.initializers.Initializer:
+    if settings.initializer == "xavier":
+        return nn.initializers.xavier_uniform()
+    return nn.initializers.orthogonal(gain)
+
+
+def _output(size: int, name: str, settings: Agent, bias: float = 0.0) -> nn.Dense:
+    init, start = _initializer(settings, settings.output_gain), nn.initializers.constant(bias)
     # Q is near -500, where reduced precision steps by whole numbers.
-    init = nn.initializers.orthogonal(settings.output_gain)
-    bias = nn.initializers.constant(settings.initial_log_std if name == "spread" else 0.0)
-    return nn.Dense(size, kernel_init=init, bias_init=bias, precision="highest", name=name)
+    return nn.Dense(size, kernel_init=init, bias_init=start, precision="highest", name=name)
 
 
 class Trunk(nn.Module):
     widths: tuple[int, ...]
     settings: Agent
+    normalised: bool
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for layer, width in enumerate(self.widths):
             gain = self.settings.last_gain if layer == len(self.widths) - 1 else _GAIN
             dense = nn.Dense(
-                width, kernel_init=nn.initializers.orthogonal(gain), dtype=self.settings.precision
+                width, kernel_init=_initializer(self.settings, gain), dtype=self.settings.precision
             )
             x = dense(x).astype(jnp.float32)
-            x = nn.relu(nn.LayerNorm(epsilon=1e-6)(x) if self.settings.layer_norm else x)
+            x = nn.relu(nn.LayerNorm(epsilon=1e-6)(x) if self.normalised else x)
         return x
 
 
@@ -49,9 +55,9 @@ class Head(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        rows = x.reshape(-1, x.shape[-1])
-        features = Trunk(self.settings.critic_hidden, self.settings, name="trunk")(rows)
-        return _output(1, "output", self.settings)(features).reshape(x.shape[:-1])
+        settings, rows = self.settings, x.reshape(-1, x.shape[-1])
+        features = Trunk(settings.critic_hidden, settings, settings.layer_norm, name="trunk")(rows)
+        return _output(1, "output", settings)(features).reshape(x.shape[:-1])
 
 
 class Actor(nn.Module):
@@ -60,14 +66,16 @@ class Actor(nn.Module):
 
     @nn.compact
     def __call__(self, observations: jax.Array) -> Policy:
-        features = Trunk(self.settings.actor_hidden, self.settings, name="trunk")(observations)
-        mean = _output(self.action_size, "output", self.settings)(features)
-        if self.settings.state_std:
-            log_std = _output(self.action_size, "spread", self.settings)(features)
+        settings, size = self.settings, self.action_size
+        normalised = settings.layer_norm and settings.actor_layer_norm
+        features = Trunk(settings.actor_hidden, settings, normalised, name="trunk")(observations)
+        mean = _output(size, "output", settings)(features)
+        if settings.state_std:
+            log_std = _output(size, "spread", settings, settings.initial_log_std)(features)
         else:
-            start = nn.initializers.constant(self.settings.initial_log_std)
-            log_std = self.param("log_std", start, (self.action_size,))
-        if self.settings.kind == "iql":
+            start = nn.initializers.constant(settings.initial_log_std)
+            log_std = self.param("log_std", start, (size,))
+        if settings.kind == "iql":
             return Policy(jnp.tanh(mean), log_std.clip(-5, 2), squashed=False)
         return Policy(mean, log_std.clip(math.log(1e-5), math.log(10)))
 

@@ -15,4 +15,5 @@ def make_algorithm(config: Config, observation_size: int, action_size: int) -> A
     networks, online = Networks(config.agent, observation_size, action_size), config.online
     if learner_class(config) is Iql:
         return Iql(networks)
-    return Sac(networks, online.actor_rows == "all", online.idle_ticks, online.penalty)
+    on_all_rows = online.actor_rows == "all"
+    return Sac(networks, on_all_rows, online.idle_ticks, online.penalty, online.target_samples)

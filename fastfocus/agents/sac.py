@@ -43,10 +43,11 @@ def _inverse_softplus(value: float) -> jax.Array:
 @dataclasses.dataclass(frozen=True)
 class Sac:
     networks: Networks
-    # How it fine-tunes; see the settings online.actor_rows, online.idle_ticks and online.penalty.
+    # How it fine-tunes; see the settings online.actor_rows, idle_ticks, penalty and target_samples.
     actor_on_all_rows: bool = True
     idle_ticks: bool = True
     online_penalty: bool = False
+    online_target_samples: int | None = None
 
     @property
     def conservative(self) -> bool:
@@ -62,10 +63,17 @@ class Sac:
         }
         return Learner.start(params, scaling)
 
-    def draw(self, key: jax.Array, rows: int, pool: jax.Array, penalised: bool) -> CriticDraws:
+    def draw(
+        self,
+        key: jax.Array,
+        rows: int,
+        pool: jax.Array,
+        penalised: bool,
+        samples: int | None = None,
+    ) -> CriticDraws:
         settings = self.networks.settings
         heads_key, noise_key, penalty_key = jax.random.split(key, 3)
-        shape = (settings.target_samples, rows, self.networks.action_size)
+        shape = (samples or settings.target_samples, rows, self.networks.action_size)
         return CriticDraws(
             target_heads=draw_heads(heads_key, pool, settings),
             target_noise=jax.random.normal(noise_key, shape),
@@ -181,9 +189,9 @@ class Sac:
     ) -> tuple[Learner, Metrics]:
         slices, rows = batch.rewards.shape
         critic_key, actor_key = jax.random.split(key)
-        draws = jax.vmap(lambda k, p: self.draw(k, rows, p, self.online_penalty))(
-            jax.random.split(critic_key, slices), pool
-        )
+        draws = jax.vmap(
+            lambda k, p: self.draw(k, rows, p, self.online_penalty, self.online_target_samples)
+        )(jax.random.split(critic_key, slices), pool)
         used = draws.target_noise if self.actor_on_all_rows else draws.target_noise[-1:]
         entropy_noise = jnp.concatenate(used, axis=1)
         noise = jax.random.normal(actor_key, entropy_noise.shape[1:])

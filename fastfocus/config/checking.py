@@ -1,31 +1,40 @@
 """Refuses impossible settings, before anything compiles."""
 
+import math
+
 from fastfocus.config.declaring import MAX_COUNT
 from fastfocus.config.loading import declarations, flatten, whole_number
 from fastfocus.config.settings import Config
-from fastfocus.config.variants import Pool, at_point, canonical, sweep_points
+from fastfocus.config.variants import Pool, canonical, swept_values
 from fastfocus.errors import InputError
 
 MAX_LANES = 100_000
 MAX_CHECKPOINTS = 10_000
 
 
-def _check_ranges(config: Config) -> None:
+def _check_range(name: str, value: object) -> None:
+    if not isinstance(value, int | float) or isinstance(value, bool):
+        return
+    declared = declarations()[name]
+    lowest = int(isinstance(value, int)) if declared.lowest is None else declared.lowest
+    if declared.positive and value <= 0:
+        raise InputError(f"{name} must be above 0, not {value}.")
+    if value < lowest:
+        raise InputError(f"{name} must be at least {lowest}, not {value}.")
+    if value > declared.highest:
+        raise InputError(f"{name} must be at most {declared.highest:,}, not {value:,}.")
+
+
+def check_ranges(config: Config) -> None:
     defaults = flatten(Config())
     for name, setting in flatten(config).items():
         if setting == () != defaults[name]:
             raise InputError(f"{name} needs at least one value.")
-        declared = declarations()[name]
-        for value in setting if isinstance(setting, tuple) else [setting]:
-            if type(value) not in (int, float):
-                continue
-            lowest = int(type(value) is int) if declared.lowest is None else declared.lowest
-            if declared.positive and value <= 0:
-                raise InputError(f"{name} must be above 0, not {value}.")
-            if value < lowest:
-                raise InputError(f"{name} must be at least {lowest}, not {value}.")
-            if value > declared.highest:
-                raise InputError(f"{name} must be at most {declared.highest:,}, not {value:,}.")
+        values = setting if isinstance(setting, tuple) else [setting]
+        if len(values) > (longest := declarations()[name].longest):
+            raise InputError(f"{name} has {len(values):,} values; the limit is {longest:,}.")
+        for value in values:
+            _check_range(name, value)
 
 
 def kept_steps(config: Config) -> list[int]:
@@ -49,8 +58,9 @@ def fork_steps(config: Config, available: list[int]) -> list[int]:
         wanted = sorted({whole_number(step) for step in config.checkpoints})
     except ValueError as error:
         raise InputError(f"Setting checkpoints: {error}, nor `all`.") from None
+    known = set(available)
     for step in wanted:
-        if step not in available:
+        if step not in known:
             raise InputError(f"There is no checkpoint at step {step}, only at {available}.")
     return wanted or available[-1:]
 
@@ -75,7 +85,7 @@ def _check_pools(config: Config) -> None:
 
 def check(config: Config) -> Config:
     """The config with its pools and rules spelled canonically, or an InputError."""
-    _check_ranges(config)
+    check_ranges(config)
     config = canonical(config)
     agent, online = config.agent, config.online
     if agent.discount >= 1:
@@ -91,14 +101,17 @@ def check(config: Config) -> Config:
     if config.first_seed + config.seeds > MAX_COUNT:
         raise InputError(f"The last seed must be below {MAX_COUNT:,}.")
     _check_pools(config)
-    points = sweep_points(config)
-    for point in points:
-        _check_ranges(at_point(config, point))
-    check_lanes(config.seeds * len(config.pools) * len(config.mixing) * len(points))
+    for name, values in swept_values(config).items():
+        for value in values:
+            _check_range(name, value)
+    check_lanes(config, config.seeds)
     kept_steps(config)
     return config
 
 
-def check_lanes(count: int) -> None:
+def check_lanes(config: Config, starts: int) -> None:
+    """`starts` counts the pairs of seed and checkpoint that are fine-tuned."""
+    points = math.prod(map(len, swept_values(config).values()))
+    count = starts * len(config.pools) * len(config.mixing) * points
     if count > MAX_LANES:
         raise InputError(f"That is {count:,} lanes; the limit for one run is {MAX_LANES:,}.")

@@ -4,6 +4,8 @@ import dataclasses
 import enum
 from typing import Any, TypeVar
 
+from fastfocus.config.needs import Need
+
 Value = TypeVar("Value")
 
 # Steps and rows are 32-bit on the device.
@@ -40,6 +42,15 @@ class Declaration:
     highest: float = MAX_COUNT
     # It cannot be 0.
     positive: bool = False
+    # The most values that a list may have.
+    longest: float = MAX_COUNT
+    # Without this it has no effect, and a user who changes it is refused.
+    needs: Need | None = None
+    # It only says how much of some work to do. Where there is none, the user is told, not refused,
+    # so that one set of small sizes serves for trying every learner, rule and dataset.
+    sizes_work: bool = False
+    # A preset's value is for the preset's own learner. Any other starts from the default.
+    learners_own: bool = False
 
 
 def setting(default: Value, affects: Affects, **facts: Any) -> Value:

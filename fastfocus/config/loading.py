@@ -1,4 +1,4 @@
-"""Builds a Config from a preset, a TOML file, and changes given by name."""
+"""Settings by their dotted names: their types, and changing a Config by them."""
 
 import dataclasses
 import decimal
@@ -6,24 +6,15 @@ import functools
 import math
 import numbers
 import os
-import tomllib
+import re
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, Literal
 
 from fastfocus.config.declaring import Declaration
 from fastfocus.config.settings import Config
 from fastfocus.errors import InputError, unknown
-from fastfocus.files import CONFIGS, read_text
-
-DEFAULT_PRESET = "quick"
-ConfigSource = Config | str | os.PathLike[str]
-
-
-def presets() -> list[str]:
-    return sorted(path.stem for path in CONFIGS.glob("*.toml"))
 
 
 def _fields(section: Any = Config, prefix: str = "") -> Iterator[tuple[str, Any, Declaration]]:
@@ -80,8 +71,13 @@ def convert(value: Any, kind: Any) -> Any:
         return str(value).lower() == "true"
     if kind is int:
         return whole_number(value)
-    if isinstance(value, bool) or not isinstance(value, str | numbers.Real | os.PathLike):
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         raise ValueError(f"{value!r} is not {'text' if kind is str else 'a number'}")
+    if kind is str and re.search(r"[\x00-\x1f]", str(value)):
+        raise ValueError(
+            f"{value!r} holds a control character; in TOML, put a Windows path in single quotes"
+        )
     if kind is float and not math.isfinite(float(str(value))):
         raise ValueError(f"{value!r} is not a finite number")
     return kind(str(value))
@@ -101,54 +97,22 @@ def flatten(values: Config | Mapping[str, Any]) -> dict[str, Any]:
     return dict(_leaves(dataclasses.asdict(values) if isinstance(values, Config) else values))
 
 
+def converted(name: str, given: Any) -> Any:
+    """A value for the setting with this dotted name, or an InputError."""
+    if name not in setting_types():
+        raise unknown("setting", name, setting_types())
+    try:
+        return convert(given, setting_types()[name])
+    except ValueError as error:
+        raise InputError(f"Setting {name}: {error}.") from None
+
+
 def override(config: Config, changes: Mapping[str, Any]) -> Config:
     """Takes {"online": {"steps": 5}} and {"online.steps": 5} alike."""
     for name, given in flatten(changes).items():
-        if name not in setting_types():
-            raise unknown("setting", name, setting_types())
-        try:
-            value = convert(given, setting_types()[name])
-        except ValueError as error:
-            raise InputError(f"Setting {name}: {error}.") from None
+        value = converted(name, given)
         section, _, key = name.partition(".")
         if key:
             value = dataclasses.replace(getattr(config, section), **{key: value})
         config = dataclasses.replace(config, **{section: value})
     return config
-
-
-def _read(path: Path, base: str | None) -> dict[str, Any]:
-    try:
-        values = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        hint = " Write a Windows path in single quotes." if "\\" in read_text(path) else ""
-        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
-    base = values.pop("preset", base)
-    try:
-        override(Config(), values)
-        return ({} if base is None else _preset(str(base))) | flatten(values)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-def _preset(name: str) -> dict[str, Any]:
-    if name not in presets():
-        raise unknown("preset", name, presets())
-    return _read(CONFIGS / f"{name}.toml", None) | {"preset": name}
-
-
-def stated_settings(config: ConfigSource) -> dict[str, Any]:
-    """Those that a preset or a file states, as opposed to leaving them at their defaults."""
-    if isinstance(config, Config):
-        return flatten(config)
-    name, path = os.fspath(config), Path(config).expanduser()
-    is_file = name not in presets() and (path.is_file() or path.suffix or len(path.parts) > 1)
-    return _read(path, DEFAULT_PRESET) if is_file else _preset(name)
-
-
-def load_config(config: ConfigSource = DEFAULT_PRESET, **changes: Any) -> Config:
-    """A preset by name, or a TOML file, with changes such as `online={"steps": 1000}`.
-
-    A file starts from the preset that its `preset` key names, or else from the default one.
-    """
-    return override(Config(), stated_settings(config) | flatten(changes))

@@ -11,6 +11,7 @@ from typing import Literal
 
 from tyro.conf import Suppress
 
+from fastfocus.config import needs
 from fastfocus.config.declaring import Affects, setting
 
 Physics = Literal["auto", "mjx", "mujoco"]
@@ -23,25 +24,26 @@ MEASUREMENT, SELECTION, LABELS = Affects.MEASUREMENT, Affects.SELECTION, Affects
 @dataclasses.dataclass(frozen=True)
 class Data:
     # Rows to generate.
-    rows: int = setting(1_000_000, DATA, fixed=True)
+    rows: int = setting(1_000_000, DATA, fixed=True, needs=needs.GENERATED, sizes_work=True)
     # The data's own seed, so that runs with different --first-seed share a dataset.
-    seed: int = setting(0, DATA, fixed=True, lowest=0)
+    seed: int = setting(0, DATA, fixed=True, lowest=0, needs=needs.GENERATED)
     # Standard deviation of the noise added to the collector's actions.
-    noise: float = setting(0.2, DATA, fixed=True)
+    noise: float = setting(0.2, DATA, fixed=True, needs=needs.GENERATED)
     # In a maze, end an episode this many steps after the ant first reaches the place it heads for.
     # None runs episodes to their full length. In D4RL's tasks most rows are then of loitering.
-    linger: int | None = setting(None, DATA, fixed=True)
+    linger: int | None = setting(None, DATA, fixed=True, needs=needs.GENERATED_MAZE)
     # Engine that generates it. The C engine gives every device the same data.
-    physics: Physics = setting("mujoco", DATA, fixed=True)
+    physics: Physics = setting("mujoco", DATA, fixed=True, needs=needs.GENERATED_MAZE)
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
     # Where a maze's moving goal is drawn: as in D4RL, or moved by (-1, -1) as in WSRL's fork of it.
-    goal: Literal["d4rl", "wsrl"] = setting("d4rl", FINE_TUNING)
+    goal: Literal["d4rl", "wsrl"] = setting("d4rl", FINE_TUNING, needs=needs.ANT_MAZE)
     # Steps before an episode times out. None means the task's own limit.
     episode_steps: int | None = setting(None, FINE_TUNING)
-    # Offline and online rewards both become scale * reward + bias.
+    # Offline and online rewards both become scale * reward + bias. Outside the mazes, a preset for
+    # the mazes leaves rewards as they are.
     reward_scale: float = setting(10.0, PRETRAINING, positive=True)
     # See reward-scale.
     reward_bias: float = setting(-5.0, PRETRAINING, lowest=-math.inf)
@@ -54,23 +56,31 @@ class Agent:
     # calql and cql are SAC with a conservative penalty while pretraining.
     kind: Literal["calql", "cql", "sac", "iql"] = setting("calql", PRETRAINING)
     # Critic heads in the ensemble (H).
-    heads: int = setting(10, PRETRAINING, fixed=True)
+    heads: int = setting(10, PRETRAINING, fixed=True, highest=1000)
     # Heads drawn for each target, and for each penalty (M).
     subset: int = setting(2, PRETRAINING)
     # Draw those heads with replacement, as WSRL does.
     replacement: bool = setting(True, PRETRAINING)
     # Widths of each critic head's hidden layers.
-    critic_hidden: tuple[int, ...] = setting((256, 256, 256, 256), PRETRAINING, fixed=True)
+    critic_hidden: tuple[int, ...] = setting(
+        (256, 256, 256, 256), PRETRAINING, fixed=True, longest=100
+    )
     # Widths of the actor's hidden layers.
-    actor_hidden: tuple[int, ...] = setting((256, 256), PRETRAINING, fixed=True)
+    actor_hidden: tuple[int, ...] = setting((256, 256), PRETRAINING, fixed=True, longest=100)
     # Put a LayerNorm in each hidden layer.
     layer_norm: bool = setting(True, PRETRAINING, fixed=True)
+    # With layer-norm: put one in the actor's hidden layers too. RLPD does not.
+    actor_layer_norm: bool = setting(True, PRETRAINING, fixed=True, needs=needs.LAYER_NORM)
     # Give all heads one output layer, as WSRL does.
     shared_output: bool = setting(True, PRETRAINING, fixed=True)
+    # How weights start: orthogonal, as in WSRL and IQL, or Xavier's uniform, as in RLPD.
+    initializer: Literal["orthogonal", "xavier"] = setting("orthogonal", PRETRAINING, fixed=True)
     # Gain of the last hidden layer's orthogonal initialisation; the other layers have sqrt 2.
-    last_gain: float = setting(0.01, PRETRAINING, fixed=True, positive=True)
+    last_gain: float = setting(0.01, PRETRAINING, fixed=True, positive=True, needs=needs.ORTHOGONAL)
     # Gain of the output layers' orthogonal initialisation. A small one starts Q and actions near 0.
-    output_gain: float = setting(math.sqrt(2), PRETRAINING, fixed=True, positive=True)
+    output_gain: float = setting(
+        math.sqrt(2), PRETRAINING, fixed=True, positive=True, needs=needs.ORTHOGONAL
+    )
     # The logarithm of the policy's standard deviation at the start.
     initial_log_std: float = setting(0.0, PRETRAINING, fixed=True, lowest=-5, highest=2)
     # Let the policy's standard deviation depend on the state.
@@ -90,35 +100,41 @@ class Agent:
     # Adam's rate for the critic, and for IQL's value network.
     critic_rate: float = setting(3e-4, PRETRAINING, traced=True)
     # Adam's rate for the entropy temperature.
-    temperature_rate: float = setting(1e-4, PRETRAINING, traced=True)
+    temperature_rate: float = setting(1e-4, PRETRAINING, traced=True, needs=needs.SAC)
     # Adam's rate for the penalty's Lagrange multiplier.
-    multiplier_rate: float = setting(3e-4, PRETRAINING, traced=True)
+    multiplier_rate: float = setting(3e-4, PRETRAINING, traced=True, needs=needs.MULTIPLIER)
     # The entropy temperature at the start.
-    temperature: float = setting(1.0, PRETRAINING, fixed=True, positive=True)
+    temperature: float = setting(1.0, PRETRAINING, fixed=True, positive=True, needs=needs.SAC)
     # Entropy to aim for, per action dimension.
-    target_entropy: float = setting(-1.0, PRETRAINING, traced=True, lowest=-math.inf)
+    target_entropy: float = setting(
+        -1.0, PRETRAINING, traced=True, lowest=-math.inf, needs=needs.SAC
+    )
     # Next actions sampled for a target; the best one counts.
-    target_samples: int = setting(10, PRETRAINING)
+    target_samples: int = setting(10, PRETRAINING, needs=needs.SAC, sizes_work=True)
     # Add the entropy bonus to targets.
-    entropy_backup: bool = setting(False, PRETRAINING)
+    entropy_backup: bool = setting(False, PRETRAINING, needs=needs.SAC)
     # What the actor maximises over all heads.
-    actor_value: Literal["min", "mean"] = setting("min", PRETRAINING)
+    actor_value: Literal["min", "mean"] = setting("min", PRETRAINING, needs=needs.SAC)
     # Actions of each of the three kinds sampled for the penalty.
-    penalty_samples: int = setting(10, PRETRAINING)
+    penalty_samples: int = setting(10, PRETRAINING, needs=needs.PENALTY, sizes_work=True)
     # The penalty's gap, which the Lagrange multiplier aims for.
-    target_gap: float = setting(0.8, PRETRAINING, traced=True, lowest=-math.inf)
+    target_gap: float = setting(
+        0.8, PRETRAINING, traced=True, lowest=-math.inf, needs=needs.MULTIPLIER
+    )
     # A fixed weight for the penalty. None learns it as a Lagrange multiplier.
-    penalty_weight: float | None = setting(None, PRETRAINING)
+    penalty_weight: float | None = setting(None, PRETRAINING, needs=needs.PENALTY)
     # Weight, in the actor's loss, of the squared distance from the policy's action to a row's.
-    cloning: float = setting(0.0, PRETRAINING, traced=True)
+    cloning: float = setting(
+        0.0, PRETRAINING, traced=True, needs=needs.ROWS_TO_CLONE, learners_own=True
+    )
     # The rows that are cloned. Only `all` holds the policy equally under every mixing rule.
-    cloning_rows: Literal["offline", "all"] = setting("offline", PRETRAINING)
+    cloning_rows: Literal["offline", "all"] = setting("offline", PRETRAINING, needs=needs.CLONING)
     # The policy's action in the cloning term: its mode, or a sample.
-    cloning_action: Literal["mode", "sample"] = setting("mode", PRETRAINING)
+    cloning_action: Literal["mode", "sample"] = setting("mode", PRETRAINING, needs=needs.CLONING)
     # IQL's expectile.
-    expectile: float = setting(0.9, PRETRAINING, traced=True, highest=1)
+    expectile: float = setting(0.9, PRETRAINING, traced=True, highest=1, needs=needs.IQL)
     # IQL's inverse temperature for advantages.
-    advantage_scale: float = setting(10.0, PRETRAINING, traced=True)
+    advantage_scale: float = setting(10.0, PRETRAINING, traced=True, needs=needs.IQL)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,13 +159,13 @@ class Online:
     # Steps that only fill the replay buffer.
     warmup: int = setting(1250, FINE_TUNING, lowest=0)
     # Act uniformly at random during the warm-up.
-    random_warmup: bool = setting(False, FINE_TUNING)
+    random_warmup: bool = setting(False, FINE_TUNING, needs=needs.WARMUP)
     # Environments that a lane steps together.
     envs: int = setting(1, FINE_TUNING, highest=10_000)
     # Environment steps for each round of updates. The papers have 1.
     steps_per_update: int = setting(1, FINE_TUNING)
     # Critic updates in a round, each on its own slice of the batch.
-    utd: int = setting(4, FINE_TUNING)
+    utd: int = setting(4, FINE_TUNING, highest=1000)
     # Rows in a round of updates, over all the slices.
     batch_size: int = setting(1024, FINE_TUNING)
     # Factor on the actor's rate while fine-tuning.
@@ -157,11 +173,13 @@ class Online:
     # Factor on the critic's rate while fine-tuning.
     critic_rate_factor: float = setting(1.0, FINE_TUNING)
     # Factor on the target entropy while fine-tuning.
-    target_entropy_factor: float = setting(1.0, FINE_TUNING)
+    target_entropy_factor: float = setting(1.0, FINE_TUNING, needs=needs.SAC)
+    # Next actions sampled for a target while fine-tuning. None means agent.target-samples.
+    target_samples: int | None = setting(None, FINE_TUNING, needs=needs.SAC)
     # Rows the actor learns from: the whole batch, or its last slice.
-    actor_rows: Literal["all", "last"] = setting("all", FINE_TUNING)
+    actor_rows: Literal["all", "last"] = setting("all", FINE_TUNING, needs=needs.SLICES)
     # Tick each optimiser with a zero gradient when another learns, as WSRL does.
-    idle_ticks: bool = setting(True, FINE_TUNING)
+    idle_ticks: bool = setting(True, FINE_TUNING, needs=needs.SAC)
     # Keep Cal-QL's or CQL's penalty while fine-tuning.
     penalty: bool = setting(False, FINE_TUNING)
     # Evaluate at each multiple of this, and at the last step.
@@ -176,17 +194,19 @@ class Online:
 @dataclasses.dataclass(frozen=True)
 class Road:
     # Offline shares to choose among. `uniform` draws from them; `decreasing` spans them.
-    arms: tuple[float, ...] = setting((0.1, 0.2, 0.3, 0.4, 0.5), FINE_TUNING, highest=1)
+    arms: tuple[float, ...] = setting(
+        (0.1, 0.2, 0.3, 0.4, 0.5), FINE_TUNING, highest=1, longest=1000, needs=needs.ARMS
+    )
     # Pulls remembered (tau).
-    window: int = setting(1000, FINE_TUNING, traced=True)
+    window: int = setting(1000, FINE_TUNING, traced=True, needs=needs.BANDIT)
     # Weight of the exploration bonus (c). Rewards are in Q's units, so scale it with them.
-    exploration: float = setting(2.0, FINE_TUNING, traced=True)
+    exploration: float = setting(2.0, FINE_TUNING, traced=True, needs=needs.BANDIT)
     # Weight of the online term in the bandit's reward (kappa).
-    kappa: float = setting(1.0, FINE_TUNING, traced=True)
+    kappa: float = setting(1.0, FINE_TUNING, traced=True, needs=needs.BANDIT)
     # Environment steps per pull. 0 pulls once per episode of a lane's first environment.
     period: int = setting(0, FINE_TUNING, traced=True, lowest=0)
     # Rows from each buffer that a pull is scored on.
-    rows: int = setting(512, FINE_TUNING)
+    rows: int = setting(512, FINE_TUNING, highest=1_000_000, needs=needs.BANDIT, sizes_work=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -199,7 +219,7 @@ class Focus:
     # Heads in each pool but `all` and `outliers` (K). None means half of them.
     pool_size: int | None = setting(None, FINE_TUNING)
     # The pool `outliers` drops heads only when CV is above this.
-    threshold: float = setting(0.15, FINE_TUNING)
+    threshold: float = setting(0.15, FINE_TUNING, needs=needs.OUTLIERS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -226,7 +246,7 @@ class Config:
     # minari:ID. None generates the data.
     dataset: str | None = setting(None, LABELS)
     # auto is MuJoCo's C engine on a CPU and MJX on an accelerator.
-    physics: Physics = setting("auto", FINE_TUNING)
+    physics: Physics = setting("auto", FINE_TUNING, needs=needs.ENGINE)
     # Pretraining steps to fine-tune from, or `all`. Empty means the last.
     checkpoints: tuple[str, ...] = setting((), SELECTION)
     # Heads that may form targets online: all, low, high, random, outliers, state or low_footprint.

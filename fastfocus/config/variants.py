@@ -5,13 +5,15 @@ import itertools
 import math
 import re
 
-from fastfocus.config.loading import flatten, override, settings_where, whole_number
+from fastfocus.config.loading import converted, override, settings_where, whole_number
+from fastfocus.config.needs import BUILT_IN_POOLS, BUILT_IN_RULES
 from fastfocus.config.settings import Config
 from fastfocus.errors import InputError, unknown
 
+MAX_SWEEP = 10_000
 # `register_pool` and `register_mixing` add to these.
-POOL_NAMES = ["all", "low", "high", "random", "outliers", "state", "low_footprint"]
-MIXING_NAMES = ["none", "road", "fixed", "uniform", "decreasing", "balanced"]
+POOL_NAMES = list(BUILT_IN_POOLS)
+MIXING_NAMES = list(BUILT_IN_RULES)
 ROAD_TABLE = (
     "none",
     *(f"fixed:{tenths / 10}" for tenths in range(1, 6)),
@@ -88,23 +90,30 @@ class Mixing:
         return self.rule if self.argument is None else f"{self.rule}:{self.argument:g}"
 
 
-def sweep_points(config: Config) -> list[str]:
-    """Every combination of swept values, each as "name=value name=value". [""] without a sweep."""
-    axes: dict[str, list[str]] = {}
+def swept_values(config: Config) -> dict[str, list[float]]:
+    """The distinct values of each swept setting, by its dotted name."""
+    axes: dict[str, dict[float, None]] = {}
     traced = settings_where(lambda each: each.traced)
     for entry in config.sweep:
         name, _, values = entry.partition("=")
         name = name.replace("-", "_")
-        points = [flatten(override(config, {name: value}))[name] for value in values.split(",")]
-        if name not in traced:
-            raise InputError(
-                f"{name} is compiled in and cannot be swept. These can: {', '.join(traced)}."
-            )
-        axes.setdefault(name, []).extend(f"{name}={point}" for point in points)
-    unique = [list(dict.fromkeys(axes[name])) for name in sorted(axes)]
-    if math.prod(map(len, unique)) > 10_000:
-        raise InputError("The sweep has more than the limit of 10,000 combinations.")
-    return [" ".join(point) for point in itertools.product(*unique)]
+        for text in values.split(","):
+            axes.setdefault(name, {})[converted(name, text)] = None
+            if name not in traced:
+                raise InputError(
+                    f"{name} is compiled in and cannot be swept. These can: {', '.join(traced)}."
+                )
+            if math.prod(map(len, axes.values())) > MAX_SWEEP:
+                raise InputError(
+                    f"The sweep has more than the limit of {MAX_SWEEP:,} combinations."
+                )
+    return {name: list(axes[name]) for name in sorted(axes)}
+
+
+def sweep_points(config: Config) -> list[str]:
+    """Every combination of swept values, each as "name=value name=value". [""] without a sweep."""
+    axes = ([f"{name}={x}" for x in values] for name, values in swept_values(config).items())
+    return [" ".join(point) for point in itertools.product(*axes)]
 
 
 def at_point(config: Config, point: str) -> Config:

@@ -2,17 +2,18 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fastfocus.config.settings import Data
+from fastfocus.datasets.columns import Columns
 from fastfocus.randomness import Stream, key_for
 from fastfocus.sim.antmaze import AntMaze
 from fastfocus.sim.c_engine import CEngine
-from fastfocus.sim.interface import State, restart_if_done
+from fastfocus.sim.interface import State, restart_if_done, select
 from fastfocus.sim.maze import GOAL_RADIUS, NEIGHBOURS, Maze
 from fastfocus.sim.tasks import MazeTask
 
@@ -21,37 +22,69 @@ if TYPE_CHECKING:
 
 # (key, observation, direction of the next waypoint or None) -> action
 Collector = Callable[[jax.Array, jax.Array, jax.Array | None], jax.Array]
-Columns = dict[str, np.ndarray]
 # D4RL's episodes run this long whatever happens, so ants loiter and lie on their backs.
 EPISODE_ROWS = 1001
 NAVIGATE_ROWS = 501
-_GYM_ROWS = 5000
+# Few, so that a stop is heard soon even in a slow environment.
+_GYM_ROWS = 200
+_MOVES = np.array([(0, 0), *NEIGHBOURS])
+# In cells of floor. D4RL's largest has 46.
+_LARGE_MAZE = 100
 
 
-def next_cells(maze: Maze, goals: np.ndarray) -> np.ndarray:
-    """(goals, rows, columns, 2): the next cell on a shortest way to each goal, or the goal."""
-    moves = np.array([(0, 0), *NEIGHBOURS])
-    here = np.moveaxis(np.indices(maze.walls.shape), 0, -1)
-    tables = []
-    for goal in goals:
-        distance = maze.distances(goal)
-        beside = [np.roll(distance, -move, axis=(0, 1)) for move in moves]
-        tables.append(here + moves[np.argmin(beside, axis=0)])
-    return np.array(tables)
+def _moves_towards(maze: Maze, goal: np.ndarray) -> np.ndarray:
+    """For each cell, which of `_MOVES` is on a shortest way to the goal."""
+    distance = maze.distances(goal)
+    return np.argmin([np.roll(distance, -move, axis=(0, 1)) for move in _MOVES], 0).astype(np.int8)
+
+
+def guides(task: MazeTask) -> bool:
+    """Whether every tenth ant starts near the goal and heads for it. In a large maze few would."""
+    return bool((~task.maze.walls).sum() > _LARGE_MAZE)
+
+
+def _places(task: MazeTask, marks: str) -> np.ndarray:
+    """A maze may hold closed-off cells, which no episode starts in or heads for."""
+    cells = task.maze.cells(marks)
+    return cells[np.isfinite(task.maze.distances(task.maze.start))[tuple(cells.T)]]
+
+
+class _Keys(NamedTuple):
+    """An episode's random keys, by purpose."""
+
+    reset: jax.Array
+    start: jax.Array
+    shift: jax.Array
+    pick: jax.Array
+    goal: jax.Array
+    steps: jax.Array
+
+    @classmethod
+    def of(cls, seed: int, number: jax.Array) -> "_Keys":
+        return cls(*jax.random.split(key_for(seed, Stream.DATA, number + 1), 6))
+
+
+class _Journey(NamedTuple):
+    active: jax.Array
+    # The cell that it starts in, and which of the task's data goals it first heads for.
+    start: jax.Array
+    first: jax.Array
+    # `_moves_towards` each of those goals if it navigates, and otherwise only the first.
+    routes: jax.Array
 
 
 def episode_rows(task: MazeTask) -> int:
     return NAVIGATE_ROWS if task.navigate else EPISODE_ROWS
 
 
-def maze_episode(
+def _maze_episode(
     env: AntMaze,
     task: MazeTask,
     collector: Collector,
     linger: int,
     file_goal: jax.Array,
-    key: jax.Array,
-    active: jax.Array,
+    keys: _Keys,
+    journey: _Journey,
 ) -> dict[str, jax.Array]:
     """One episode. Rewards are for `file_goal`, not for where the ant heads.
 
@@ -59,22 +92,13 @@ def maze_episode(
     and for a new one on each arrival. The episode ends `linger` steps after the first arrival, and
     the column "kept" marks the rows up to then.
     """
-    maze = task.maze
-    # A maze may hold closed-off cells, which no episode starts in or heads for.
-    connected = np.isfinite(maze.distances(maze.start))
-    starts, goals = (
-        cells[connected[tuple(cells.T)]]
-        for cells in map(maze.cells, (task.data_starts, task.data_goals))
-    )
-    reset_key, start_key, shift_key, pick_key, goal_key, steps_key = jax.random.split(key, 6)
-    state = env.reset(reset_key)
+    maze, state = task.maze, env.reset(keys.reset)
     if task.data_starts != "S":
-        shift = jax.random.uniform(shift_key, (2,), minval=-1 if task.navigate else 0)
-        xy = maze.centre(jax.random.choice(start_key, starts)) + shift
+        shift = jax.random.uniform(keys.shift, (2,), minval=-1 if task.navigate else 0)
+        xy = maze.centre(journey.start) + shift
         state = state.replace(observation=state.observation.at[:2].set(xy))
     state = state.replace(hidden=state.hidden.replace(goal=file_goal))
-    cells, routes = jnp.asarray(goals), jnp.asarray(next_cells(maze, goals))
-    drawn = env.draw_goal(goal_key)
+    cells, drawn = jnp.asarray(_places(task, task.data_goals)), env.draw_goal(keys.goal)
 
     # The state, how many rows the episode has left, and which of `cells` the ant heads for.
     Carry = tuple[State, jax.Array, jax.Array]
@@ -83,7 +107,8 @@ def maze_episode(
         state, left, pick = carry
         way_key, action_key = jax.random.split(key)
         xy, goal = state.observation[:2], drawn + maze.centre(cells[pick]) - maze.centre(maze.goal)
-        ahead = routes[pick, *maze.cell_at(xy)]
+        here = maze.cell_at(xy)
+        ahead = here + jnp.asarray(_MOVES)[journey.routes[pick * task.navigate, *here]]
         waypoint = maze.centre(ahead) + (0 if task.navigate else jax.random.uniform(way_key, (2,)))
         waypoint = jnp.where((ahead == cells[pick]).all(), goal, waypoint)
         action = collector(action_key, state.observation, waypoint - xy)
@@ -95,9 +120,9 @@ def maze_episode(
         marks = {"infos/goal": goal, "timeouts": left == 1, "kept": left > 0}
         return (after, left - 1, pick), _row(state, action, after) | marks
 
-    rows, first = episode_rows(task), jax.random.randint(pick_key, (), 0, len(cells))
-    start = state, jnp.where(active, rows, 0), first
-    return jax.lax.scan(step, start, jax.random.split(steps_key, rows))[1]
+    rows = episode_rows(task)
+    start = state, jnp.where(journey.active, rows, 0), journey.first
+    return jax.lax.scan(step, start, jax.random.split(keys.steps, rows))[1]
 
 
 def _row(state: State, action: jax.Array, after: State) -> dict[str, jax.Array]:
@@ -118,16 +143,38 @@ def maze_blocks(
     # On the C engine the size is fixed, so that a file's rows do not depend on its length.
     size = 100 if isinstance(env.engine, CEngine) else min(episodes, 2000)
 
+    maze, starts, goals = task.maze, _places(task, task.data_starts), _places(task, task.data_goals)
+    near = np.argwhere(maze.distances(maze.goal) <= 2)
+    route = functools.lru_cache(size)(lambda pick: _moves_towards(maze, goals[pick]))
+
     @jax.jit
     @jax.vmap
-    def block(number: jax.Array) -> dict[str, jax.Array]:
-        file_goal = env.draw_goal(key_for(data.seed, Stream.DATA))
-        key = key_for(data.seed, Stream.DATA, number + 1)
-        return maze_episode(env, task, collector, linger, file_goal, key, number < episodes)
+    def ends(number: jax.Array) -> tuple[jax.Array, jax.Array]:
+        keys, guided = _Keys.of(data.seed, number), guides(task) & (number % 10 == 0)
+        drawn = (
+            jax.random.choice(keys.start, starts),
+            jax.random.randint(keys.pick, (), 0, len(goals)),
+        )
+        to_goal = jax.random.choice(keys.start, near), (goals == maze.goal).all(1).argmax()
+        return select(guided, to_goal, drawn)
+
+    @jax.jit
+    @jax.vmap
+    def block(number: jax.Array, journey: _Journey) -> dict[str, jax.Array]:
+        file_goal, keys = (
+            env.draw_goal(key_for(data.seed, Stream.DATA)),
+            _Keys.of(data.seed, number),
+        )
+        return _maze_episode(env, task, collector, linger, file_goal, keys, journey)
 
     first = rows = 0
     while rows < data.rows:
-        columns = jax.device_get(block(np.arange(first, first + size)))
+        numbers = np.arange(first, first + size)
+        cells, picks = jax.device_get(ends(numbers))
+        # Only the routes that these episodes need: all of a large maze's would not fit in memory.
+        needed = [range(len(goals)) if task.navigate else [pick] for pick in picks.tolist()]
+        routes = np.array([list(map(route, own)) for own in needed])
+        columns = jax.device_get(block(numbers, _Journey(numbers < episodes, cells, picks, routes)))  # type: ignore[arg-type]
         kept = columns.pop("kept")
         yield {name: column[kept] for name, column in columns.items()}
         first, rows = first + size, rows + kept.sum()
@@ -149,3 +196,4 @@ def gym_blocks(env: "GymEnv", collector: Collector, rows: int, seed: int) -> Ite
     for first in range(0, rows, _GYM_ROWS):
         state, columns = block(state, np.arange(first, min(first + _GYM_ROWS, rows)))
         yield jax.device_get(columns)
+    env.release()

@@ -6,8 +6,13 @@ import hashlib
 import numpy as np
 
 from fastfocus.config import settings
-from fastfocus.sim.tasks import MazeTask, Task
-from fastfocus.transitions import Batch, Rewards, row_width
+from fastfocus.datasets.columns import Columns
+from fastfocus.datasets.episodes import Episodes
+from fastfocus.errors import InputError
+from fastfocus.sim.tasks import MazeTask, Task, is_maze
+from fastfocus.transitions import Batch, Rewards, row_width, stored_rows
+
+_BLOCK = 65536
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +26,49 @@ class Dataset:
     task: Task
     # Where it came from, in words: "generated", "D4RL", "Minari" or "user's file".
     origin: str
+    # Each transition's row in its file.
+    file_rows: np.ndarray
+    # See `Rewards.idle`.
+    idle_reward: float | None
+    # If the rows are not in the order that they happened in, the first in the file that shows it.
+    disorder: int | None = None
     warnings: tuple[str, ...] = ()
+    # Why it cannot be trained on in its task, if it cannot.
+    obstacle: str = ""
+    # Its fingerprint, where an earlier format made that in another way.
+    known_as: str = ""
+
+    @classmethod
+    def of(cls, columns: Columns, episodes: Episodes, task: Task, origin: str) -> "Dataset":
+        kept, observations, actions = (
+            np.flatnonzero(episodes.kept),
+            columns["observations"],
+            columns["actions"],
+        )
+        rows = empty_rows(len(kept), observations.shape[1], actions.shape[1])
+        for start in range(0, len(kept), _BLOCK):
+            at = kept[start : start + _BLOCK]
+            following = (
+                columns["next_observations"][at]
+                if "next_observations" in columns
+                else observations.take(at + 1, axis=0, mode="clip")
+            )
+            following = np.where(episodes.unseen[at, None], observations[at], following)
+            masks = 1 - episodes.terminal[at].astype(np.float32)
+            rows[start : start + _BLOCK] = stored_rows(
+                observations[at], actions[at], following, columns["rewards"][at], masks
+            )
+        idle = _idle_reward(task, columns["rewards"][kept])
+        return cls(
+            rows,
+            observations.shape[1],
+            episodes.last[kept],
+            task,
+            origin,
+            kept,
+            idle,
+            episodes.disorder,
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -50,34 +97,68 @@ class Dataset:
     def masks(self) -> np.ndarray:
         return np.asarray(self.columns.masks)
 
+    def require_order(self, purpose: str) -> None:
+        """`purpose` completes "They must be in order for ..."."""
+        if self.disorder is not None:
+            raise InputError(
+                f"The dataset's rows are shuffled or thinned out: row {self.disorder + 1:,} does "
+                f"not start from the next observation of row {self.disorder:,}. They must be in "
+                f"order for {purpose}."
+            )
+
+    def transform(self, scale: float, bias: float, discount: float) -> Rewards:
+        return Rewards(scale, bias, discount, self.idle_reward, isinstance(self.task, MazeTask))
+
     def returns(
         self,
-        scale: float = settings.Task.reward_scale,
-        bias: float = settings.Task.reward_bias,
+        scale: float | None = None,
+        bias: float | None = None,
         discount: float = settings.Agent.discount,
     ) -> np.ndarray:
-        """Each row's discounted return to go, of scale * reward + bias."""
-        transform = Rewards(scale, bias, discount, isinstance(self.task, MazeTask))
+        """Each row's discounted return to go, of scale * reward + bias.
+
+        The default is the papers' 10 * reward - 5 in a maze, and elsewhere the reward as it is.
+        """
+        self.require_order("returns")
+        usual = (
+            (settings.Task.reward_scale, settings.Task.reward_bias)
+            if is_maze(self.task)
+            else (1, 0)
+        )
+        transform = self.transform(
+            usual[0] if scale is None else scale, usual[1] if bias is None else bias, discount
+        )
         return transform.returns(
             transform(self.rewards.astype(float)), self.masks.astype(float), self.last
         )
 
-    def breaks(self) -> np.ndarray:
-        """`last`, and any other row that the next does not start from, as in a shuffled file."""
-        elsewhere = (self.next_observations[:-1] != self.observations[1:]).any(1)
-        return self.last | np.append(elsewhere, True)
-
     def episode_returns(self) -> np.ndarray:
         """The sum of stored rewards in each episode."""
+        self.require_order("returns")
         return np.add.reduceat(
             self.rewards.astype(float), np.r_[0, np.flatnonzero(self.last[:-1]) + 1]
         )
 
     def fingerprint(self) -> str:
         """Names the transitions, whatever kind of file held them."""
+        if self.known_as:
+            return self.known_as
         digest = hashlib.sha256(self.rows.data)
         digest.update(self.last.data)
+        if self.idle_reward is not None and not isinstance(self.task, MazeTask):
+            digest.update(b"rewarded only at the goal")
         return digest.hexdigest()
+
+
+def _idle_reward(task: Task, rewards: np.ndarray) -> float | None:
+    """A task is taken to be rewarded only at its goal if its rewards are 0 and 1, or -1 and 0."""
+    if isinstance(task, MazeTask):
+        return 0.0
+    if task.score(0) is None and (rewards == 0).any():
+        for idle in (0.0, -1.0):
+            if np.isin(rewards, (idle, idle + 1)).all():
+                return idle
+    return None
 
 
 def empty_rows(count: int, observation_size: int, action_size: int) -> np.ndarray:

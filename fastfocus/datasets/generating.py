@@ -2,22 +2,26 @@
 
 import dataclasses
 import json
+import re
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import h5py
 import jax
 import mujoco
 
+from fastfocus import memory
 from fastfocus.config import settings
 from fastfocus.datasets import walker
-from fastfocus.datasets.collecting import Collector, Columns, gym_blocks, maze_blocks
-from fastfocus.files import ENVS, cache_folder, file_hash, replacing, short_hash, writable_folder
+from fastfocus.datasets.collecting import Collector, guides, gym_blocks, maze_blocks
+from fastfocus.datasets.columns import Columns, open_hdf5
+from fastfocus.errors import InputError
+from fastfocus.files import ENVS, cache_folder, file_hash, one_writer, replacing, short_hash
 from fastfocus.sim.antmaze import AntMaze, resolve_physics
 from fastfocus.sim.interface import Env
-from fastfocus.sim.tasks import GymTask, MazeTask, Task, build_env, describe
+from fastfocus.sim.tasks import MazeTask, Task, build_env, describe, from_description
 
 # Raise it when the same recipe would give other rows, so that cached files are not reused.
 RECIPE_VERSION = 1
@@ -57,7 +61,10 @@ class Recipe:
     def description(self) -> dict[str, Any]:
         """All that makes the rows."""
         given = dataclasses.asdict(self.data).items()
-        return {name: value for name, value in given if value is not None} | {
+        fields = {name: value for name, value in given if value is not None}
+        if isinstance(self.task, MazeTask) and guides(self.task):
+            fields["guided"] = True
+        return fields | {
             "physics": resolve_physics(self.data.physics),
             "task": describe(self.task),
             "goal": self.goal,
@@ -71,7 +78,7 @@ class Recipe:
         }
 
     def cache_path(self) -> Path:
-        name = self.task.name.replace("/", "_")
+        name = re.sub(r"[^\w-]", "_", self.task.name)[:100]
         return cache_folder() / "data" / f"{name}-{short_hash(self.description(), 16)}.hdf5"
 
     def blocks(self) -> Iterator[Columns]:
@@ -88,16 +95,19 @@ class Recipe:
         return gym_blocks(env, collector, self.data.rows, self.data.seed)  # type: ignore[arg-type]
 
 
-def write(recipe: Recipe, path: Path, report: Callable[[int], None]) -> None:
+def _write(recipe: Recipe, path: Path, report: Callable[[int], None]) -> None:
     """Reports the rows written so far. The file appears whole or not at all."""
     rows, done = recipe.data.rows, 0
+    env = build_env(recipe.task, settings.Task(), "mujoco")
+    copies = 1 if isinstance(recipe.task, MazeTask) else 2  # With next_observations.
+    needed = 4 * rows * (copies * env.observation_size + env.action_size + 4)
+    free = shutil.disk_usage(path.parent).free
+    memory.require(f"Writing {rows:,} rows", needed, free, "Free some disk, or use fewer rows.")
     report(done)
     with replacing(path) as scratch, h5py.File(scratch, "w", locking=False) as file:
         file.attrs["generated_by"] = "fastfocus: generated data, not a D4RL dataset"
         file.attrs["task"] = recipe.task.name
         file.attrs["recipe"] = json.dumps(recipe.description())
-        if isinstance(recipe.task, GymTask):
-            file.attrs.update(gymnasium_id=recipe.task.id, options=recipe.task.options)
         for block in recipe.blocks():
             count = min(len(block["rewards"]), rows - done)
             for name, column in block.items():
@@ -108,15 +118,40 @@ def write(recipe: Recipe, path: Path, report: Callable[[int], None]) -> None:
         file["timeouts"][-1] = True
 
 
-def cached(recipe: Recipe, report: Callable[[int], None]) -> Path:
-    path = recipe.cache_path()
-    while not path.exists():
-        # The jobs of an array wait for the first to write it, and can be stopped meanwhile.
-        lock = filelock.FileLock(writable_folder(path.parent) / f"{path.stem}.lock", timeout=1)
-        try:
-            with lock:
-                if not path.exists():
-                    write(recipe, path, report)
-        except filelock.Timeout:
-            report(0)
+def recipe_of(path: Path) -> dict[str, Any] | None:
+    """The description of what made a file, if it was generated and is whole."""
+    try:
+        with open_hdf5(path) as file:
+            return json.loads(file.attrs["recipe"]) if "generated_by" in file.attrs else None
+    except (OSError, KeyError, ValueError):
+        return None
+
+
+def task_of(path: Path) -> Task | None:
+    """The task that a file was generated for."""
+    if (recipe := recipe_of(path)) is None:
+        return None
+    try:
+        return from_description(recipe["task"])
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} has a damaged recipe ({error!r}). Give --env.") from None
+
+
+def generate(recipe: Recipe, path: Path, report: Callable[[int], None], ours: bool) -> Path:
+    """Writes the file unless it is there. If it is `ours`, anything else there is replaced.
+
+    Jobs that ask for one file wait for the first to write it, and can be stopped meanwhile.
+    """
+
+    def whole() -> bool:
+        return json.dumps(recipe_of(path)) == json.dumps(recipe.description())
+
+    if not whole():
+        with one_writer(path, waiting=lambda: report(0)):
+            if not whole():
+                if path.exists() and not ours:
+                    raise InputError(
+                        f"{path} exists and holds something else. Remove it, or use another --out."
+                    )
+                _write(recipe, path, report)
     return path

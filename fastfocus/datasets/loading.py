@@ -4,11 +4,12 @@ import dataclasses
 import os
 from pathlib import Path
 
-from fastfocus.datasets import d4rl
-from fastfocus.datasets.checks import check_maze_data, check_sizes
+from fastfocus.datasets import checks, d4rl, generating
+from fastfocus.datasets.columns import read_columns
 from fastfocus.datasets.dataset import Dataset
+from fastfocus.datasets.episodes import find_episodes
 from fastfocus.errors import InputError
-from fastfocus.sim.tasks import MAZE_TASKS, GymTask, MazeTask, Task, find_task
+from fastfocus.sim.tasks import MazeTask, Task, find_task
 
 
 def locate(name: str | os.PathLike[str], task_name: str | None = None) -> Path:
@@ -31,6 +32,8 @@ def locate(name: str | os.PathLike[str], task_name: str | None = None) -> Path:
         raise InputError(
             f"There is no dataset at {path}.{hint * (path.parent == d4rl.usual_folder())}"
         )
+    if path.name == "data" and (path / "metadata.json").is_file():
+        return path.resolve().parent
     if path.is_dir() and not (path / "data" / "metadata.json").is_file():
         raise InputError(f"{path} is a folder, and not a Minari dataset. Name the file itself.")
     return path
@@ -48,39 +51,48 @@ def choose_task(path: Path, name: str | None, default: str | None = None) -> Tas
                 f"step and axes), so it cannot be used in {task.name}. Leave out --env to train "
                 "in the dataset's own environment."
             )
-        if task is None or task.id == minari_data.named_id(path):
-            return minari_data.named_task(path)
-        return task
+        return minari_data.named_task(path, task)
     if published := d4rl.published_task(path):
         if task is not None and f"{task.name}-v2" != published:
             raise InputError(f"{path} is D4RL's {published}, not {task.name}. Leave out --env.")
         return find_task(published)
-    if task is not None:
+    if task := task or generating.task_of(path):
         return task
-    notes = d4rl.read_notes(path)
-    if "gymnasium_id" in notes:
-        return GymTask(str(notes["task"]), str(notes["gymnasium_id"]), str(notes["options"]))
-    if notes.get("task") in MAZE_TASKS:
-        return find_task(notes["task"])
     if default is None:
         raise InputError(f"{path} does not name its task. Give it with --env.")
     return find_task(default)
 
 
-def read_dataset(path: Path, task: Task, check: bool = True) -> Dataset:
+def origin_of(path: Path) -> str:
     if path.is_dir():
+        return "Minari"
+    if d4rl.published_task(path):
+        return "D4RL"
+    return "generated" if generating.recipe_of(path) else "user's file"
+
+
+def read_dataset(path: Path, task: Task, check: bool = True) -> Dataset:
+    env, origin = checks.own_environment(task), origin_of(path)
+    if origin == "Minari":
         from fastfocus.datasets import minari_data
 
-        data = minari_data.read(path, task)
+        columns = minari_data.read_columns(path, env)
     else:
-        origin = "generated" if d4rl.read_notes(path) else "user's file"
-        origin = "D4RL" if d4rl.published_task(path) else origin
-        data = d4rl.pair_rows(path, d4rl.read_columns(path), task, origin)
-    check_sizes(path, data)
-    if check and data.origin != "D4RL":
-        check_maze_data(path, data)
+        columns = read_columns(path)
+    checks.check_sizes(path, columns, task, env)
+    limit = env and env.spec.max_episode_steps
+    episodes = find_episodes(path, columns, env is None, limit, whole=origin == "Minari")
+    if not episodes.kept.any():
+        raise InputError(f"{path} is empty: it holds no transitions.")
+    data = Dataset.of(columns, episodes, task, origin)
+    del columns
     if not data.rewards.any():
-        data = dataclasses.replace(data, warnings=(*data.warnings, "The dataset holds no reward."))
+        data = dataclasses.replace(data, warnings=("The dataset holds no reward.",))
+    if origin == "Minari":
+        data = minari_data.examined(path, data, env)
+    data = checks.with_action_limit(data, env)
+    if check:
+        checks.check_rows(path, data)
     return data
 
 

@@ -1,5 +1,6 @@
 """Local Minari datasets, read by the minari library without running anything that they name."""
 
+import dataclasses
 import json
 import re
 from pathlib import Path
@@ -7,17 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from fastfocus.datasets.d4rl import require_finite
-from fastfocus.datasets.dataset import Dataset, empty_rows
+from fastfocus.datasets.columns import Columns, require_finite, require_room
+from fastfocus.datasets.dataset import Dataset
 from fastfocus.errors import InputError, needs_extra
 from fastfocus.files import read_text
-from fastfocus.sim.tasks import GymTask, Task
-from fastfocus.transitions import stored_rows
+from fastfocus.sim import gym_registry
+from fastfocus.sim.tasks import GymTask
 
 with needs_extra("gym", "Minari datasets"):
     import gymnasium
     import minari
     from minari.storage.datasets_root_dir import get_dataset_path
+
+# Gymnasium's own wrappers that change nothing that a learner sees, and those that can be rebuilt.
+_HARMLESS = {
+    *("ClipAction", "HumanRendering", "OrderEnforcing", "PassiveEnvChecker"),
+    *("RecordEpisodeStatistics", "RecordVideo", "RenderCollection", "TimeLimit"),
+}
+_REBUILT = {
+    *("ClipReward", "DelayObservation", "FilterObservation", "FlattenObservation"),
+    *("FrameStackObservation", "RescaleAction", "RescaleObservation", "TimeAwareObservation"),
+}
+_IN_WALLS_LIMIT = 0.005
 
 
 def find(dataset_id: str) -> Path:
@@ -36,62 +48,157 @@ def _plain(value: Any) -> bool:
     return not isinstance(value, str) or bool(re.fullmatch(r"[\w -]*", value))
 
 
-def _spec(folder: Path) -> dict[str, Any]:
+def _specs(folder: Path) -> list[dict[str, Any]]:
+    """Those that it has, of the environment for evaluation and then the one that collected it."""
     try:
         metadata = json.loads(read_text(folder / "data" / "metadata.json"))
         # Without its spaces, minari would find them by running the file's entry point.
         for key in ("observation_space", "action_space"):
             metadata[key]
-        spec = json.loads(metadata["env_spec"])
-        return {"id": str(spec["id"]), "kwargs": {}, "max_episode_steps": None} | spec
+        texts = filter(None, map(metadata.get, ("eval_env_spec", "env_spec")))
+        blank: dict[str, Any] = {"kwargs": {}, "max_episode_steps": None, "additional_wrappers": []}
+        return [blank | spec | {"id": str(spec["id"])} for spec in map(json.loads, texts)]
     except (KeyError, TypeError, json.JSONDecodeError) as error:
         raise InputError(f"{folder}: metadata.json is damaged or lacks a key: {error}") from None
 
 
-def named_id(folder: Path) -> str:
-    return _spec(folder)["id"]
+def _wrappers(spec: dict[str, Any]) -> tuple[list[tuple[str, Any]], list[str]]:
+    """The name and arguments of each that can be rebuilt, and the names of those that cannot."""
+    rebuilt, others = [], []
+    for each in spec["additional_wrappers"]:
+        name, arguments = str(each.get("name")), each.get("kwargs")
+        theirs = str(each.get("entry_point")).startswith("gymnasium.wrappers")
+        if theirs and name in _REBUILT and arguments is not None and _plain(arguments):
+            rebuilt.append((name, arguments))
+        elif not (theirs and name in _HARMLESS):
+            others.append(name)
+    return rebuilt, others
 
 
-def named_task(folder: Path) -> GymTask:
-    """The registered environment with the spec's id. Its entry point and wrappers are not used."""
-    spec = _spec(folder)
+def named_task(folder: Path, chosen: GymTask | None) -> GymTask:
+    """The registered environment that the dataset is to be scored in, unless another is `chosen`.
+
+    The spec's entry points are never used.
+    """
+    specs = [spec for spec in _specs(folder) if chosen is None or spec["id"] == chosen.id]
+    if not specs:
+        if chosen is None:
+            raise InputError(f"{folder} does not name its environment. Give it with --env.")
+        return chosen
+    spec = specs[0]
+    registered = gym_registry.spec_of(spec["id"]).kwargs
     options = {key: value for key, value in spec["kwargs"].items() if key != "render_mode"}
-    if refused := [key for key, value in options.items() if not _plain(value)]:
+    if refused := [
+        key for key, x in options.items() if not (_plain(x) or x == registered.get(key))
+    ]:
         raise InputError(
             f"{folder}: the environment option '{refused[0]}' names a file or a module, which a "
             "dataset may not do. Register that environment yourself and give its id with --env."
         )
-    options_text = json.dumps(options, sort_keys=True)
-    return GymTask(spec["id"], spec["id"], options_text, spec["max_episode_steps"])
+    limit = spec["max_episode_steps"]
+    return GymTask(
+        spec["id"],
+        spec["id"],
+        json.dumps(options, sort_keys=True),
+        int(limit) if limit and limit > 0 else None,
+        json.dumps(_wrappers(spec)[0]),
+    )
 
 
-def _flatten(space: gymnasium.Space[Any], values: Any) -> np.ndarray:
-    """gymnasium.spaces.flatten, for a whole episode at once."""
+def _flatten(space: gymnasium.Space[Any], values: Any, like: Any) -> np.ndarray:
+    """gymnasium.spaces.flatten for a whole episode at once, with keys in the order of `like`."""
     if isinstance(space, gymnasium.spaces.Dict):
-        return np.hstack([_flatten(part, values[key]) for key, part in space.items()])
+        alike = isinstance(like, gymnasium.spaces.Dict) and set(like) == set(space)
+        parts = (like if alike else space).items()
+        return np.hstack([_flatten(space[key], values[key], part) for key, part in parts])
     if isinstance(space, gymnasium.spaces.Tuple):
-        return np.hstack([_flatten(*pair) for pair in zip(space, values, strict=True)])
+        parts = (
+            like if isinstance(like, gymnasium.spaces.Tuple) and len(like) == len(space) else space
+        )
+        return np.hstack([_flatten(*each) for each in zip(space, values, parts, strict=True)])
     if isinstance(space, gymnasium.spaces.Box):
         return np.reshape(values, (len(values), -1))
     return np.array([gymnasium.spaces.flatten(space, value) for value in values])
 
 
-def read(folder: Path, task: Task) -> Dataset:
-    wrapped = bool(_spec(folder).get("additional_wrappers"))
+def _open(folder: Path) -> minari.MinariDataset:
+    _specs(folder)
+    return minari.MinariDataset(folder / "data")
+
+
+def read_columns(folder: Path, env: Any = None) -> Columns:
+    """In D4RL's layout, flattened as `env` flattens, with `timeouts` at every episode's end."""
     try:
-        source = minari.MinariDataset(folder / "data")
-        spaces = source.observation_space, source.action_space
-        observation_size, action_size = map(gymnasium.spaces.flatdim, spaces)
-        rows = empty_rows(source.total_steps, observation_size, action_size)
-        last, end = np.zeros(len(rows), bool), 0
-        for episode in source.iterate_episodes():
-            seen, actions = map(_flatten, spaces, (episode.observations, episode.actions))
-            masks = 1.0 - episode.terminations
-            block = stored_rows(seen[:-1], actions, seen[1:], episode.rewards, masks)
-            end += len(actions)
-            rows[end - len(actions) : end], last[end - 1] = block, True
-    except (OSError, ValueError, KeyError, AssertionError) as error:
+        source = _open(folder)
+        spaces, steps = (source.observation_space, source.action_space), source.total_steps
+        width, action_width = (gym_registry.observation_size(folder, each) for each in spaces)
+        require_room(folder, steps * (width + action_width))
+        widths = {"observations": width, "next_observations": width, "actions": action_width}
+        columns = {key: np.zeros((steps, size), np.float32) for key, size in widths.items()}
+        columns["rewards"] = np.zeros(steps, np.float32)
+        columns |= {key: np.zeros(steps, bool) for key in ("terminals", "timeouts")}
+        end = 0
+        for episode in filter(len, source.iterate_episodes()):
+            at = slice(end, end := end + len(episode))
+            seen = _flatten(spaces[0], episode.observations, env and env.observation_space)
+            columns["observations"][at], columns["next_observations"][at] = seen[:-1], seen[1:]
+            columns["actions"][at] = _flatten(spaces[1], episode.actions, env and env.action_space)
+            columns["rewards"][at] = np.ravel(episode.rewards)
+            columns["terminals"][at] = np.ravel(episode.terminations)
+            columns["timeouts"][end - 1] = True
+    except InputError:
+        raise
+    except ImportError as error:
+        raise InputError(f"{folder} cannot be read: {error}") from None
+    except (OSError, ValueError, KeyError, IndexError, AssertionError) as error:
         raise InputError(f"{folder} is not a whole Minari dataset: {error}") from None
-    require_finite(folder, "an episode", rows)
-    warnings = ("The dataset's spec lists wrappers. They are not applied.",) if wrapped else ()
-    return Dataset(rows[:end], observation_size, last[:end], task, "Minari", warnings)
+    for key, column in columns.items():
+        require_finite(folder, key, column)
+    return {key: column[:end] for key, column in columns.items()}
+
+
+def _obstacle(folder: Path, task: GymTask, env: Any) -> str:
+    advice = "Register an environment that matches the data, and give its id with --env."
+    for spec in _specs(folder):
+        if spec["id"] == task.id and (others := _wrappers(spec)[1]):
+            return (
+                f"{folder} was made with the wrapper {others[0]}, which cannot be rebuilt. {advice}"
+            )
+    space = _open(folder).action_space
+    stored, own = (gym_registry.action_bounds(folder, x) for x in (space, env.action_space))
+    both = np.isfinite(stored) & np.isfinite(own)
+    if not np.allclose(stored[both], own[both]):
+        return (
+            f"{folder} has actions in {space}, and {task.name} takes them in {env.action_space}, "
+            f"so it is not known what a stored action did. {advice}"
+        )
+    return ""
+
+
+def _share_in_walls(data: Dataset, env: Any) -> float:
+    """In one of Gymnasium-Robotics' mazes."""
+    maze: Any = getattr(env.unwrapped, "maze", None)
+    space = env.observation_space
+    if (
+        not hasattr(maze, "cell_xy_to_rowcol")
+        or next(iter(getattr(space, "spaces", [""]))) != "achieved_goal"
+    ):
+        return 0
+    walls = np.array([[cell == 1 for cell in row] for row in maze.maze_map])
+    places = data.observations[:: max(len(data) // 5000, 1), :2]
+    cells = np.array(list(map(maze.cell_xy_to_rowcol, places))).clip(0, np.array(walls.shape) - 1)
+    return float(walls[tuple(cells.T)].mean())
+
+
+def examined(folder: Path, data: Dataset, env: Any) -> Dataset:
+    """With what stands between the dataset and the environment of its task."""
+    assert isinstance(data.task, GymTask)
+    obstacle = _obstacle(folder, data.task, env)
+    warnings = [obstacle] if obstacle else []
+    if (share := _share_in_walls(data, env)) > _IN_WALLS_LIMIT:
+        warnings.append(
+            f"{share:.0%} of the dataset lies inside the walls of the maze that it names for "
+            "evaluation, whose map is mirrored or another. To be scored in the maze that it was "
+            "collected in, register that and give its id with --env."
+        )
+    return dataclasses.replace(data, obstacle=obstacle, warnings=(*data.warnings, *warnings))

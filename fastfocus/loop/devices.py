@@ -12,7 +12,7 @@ from jax.experimental import multihost_utils
 
 from fastfocus.config.options import Options
 from fastfocus.errors import InputError
-from fastfocus.files import cache_folder
+from fastfocus.files import cache_folder, is_writable
 
 Tree = TypeVar("Tree")
 
@@ -31,8 +31,9 @@ def prepare(options: Options) -> None:
     if not chosen and jax.config.jax_num_cpu_devices < 0:  # type: ignore[attr-defined]
         with contextlib.suppress(RuntimeError):  # JAX is already in use, on the devices it has.
             jax.config.update("jax_num_cpu_devices", cores())
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+    compiled = cache_folder() / "compiled"
+    if jax.config.jax_compilation_cache_dir is None and is_writable(compiled):  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(compiled))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
     if options.coordinator and not jax.distributed.is_initialized():
         jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.

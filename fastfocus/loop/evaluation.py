@@ -12,14 +12,12 @@ from fastfocus.loop.lanes import any_lane
 from fastfocus.randomness import key_for
 from fastfocus.sim.interface import Env, State
 
-# Steps between returns to the host, which may be asked to stop.
-CHUNK_STEPS = 100
 TRACED_EPISODES = 4
 
 
 class Episodes(flax.struct.PyTreeNode):
     states: State
-    # Sums of the environment's own rewards.
+    # Sums of the environment's own rewards. NaN for an episode that broke the simulator.
     returns: jax.Array
     # (time, TRACED_EPISODES, traced): the start of each observation of the first few episodes.
     trace: jax.Array
@@ -48,9 +46,9 @@ class Evaluator:
             jax.lax.broadcast(seen, [self.env.episode_steps + 1]),
         )
 
-    def chunk(self, now: Episodes, model: Model, first: jax.Array) -> Episodes:
+    def chunk(self, now: Episodes, model: Model, first: jax.Array, count: jax.Array) -> Episodes:
         def going(carry: tuple[jax.Array, Episodes]) -> jax.Array:
-            return (carry[0] < first + CHUNK_STEPS) & any_lane(~carry[1].states.done.all())
+            return (carry[0] < first + count) & any_lane(~carry[1].states.done.all())
 
         def step(carry: tuple[jax.Array, Episodes]) -> tuple[jax.Array, Episodes]:
             time, now = carry
@@ -58,8 +56,11 @@ class Evaluator:
             actions = model.policy(self.networks, now.states.observation).mode
             states = jax.vmap(self.env.step)(now.states, actions, active)
             trace = now.trace.at[time + 1].set(states.observation[:TRACED_EPISODES, : self.traced])
+            returns = now.returns + jnp.where(active, states.reward, 0)
             return time + 1, Episodes(
-                states, now.returns + jnp.where(active, states.reward, 0), trace
+                states.replace(truncated=states.truncated | states.broken),
+                jnp.where(states.broken, jnp.nan, returns),
+                trace,
             )
 
         return jax.lax.while_loop(going, step, (first, now))[1]

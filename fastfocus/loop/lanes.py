@@ -17,9 +17,14 @@ Item = TypeVar("Item")
 _LANE, _DEVICE = "lane", "device"
 
 
+def most_of_any_lane(count: jax.Array) -> jax.Array:
+    """One answer for all the lanes of a device, so that a loop of that length is not masked."""
+    return jax.lax.pmax(count.astype("int32"), _LANE)
+
+
 def any_lane(flag: jax.Array) -> jax.Array:
     """One answer for all the lanes of a device, so that a `cond` on it really skips its work."""
-    return jax.lax.pmax(flag.astype("int32"), _LANE) > 0
+    return most_of_any_lane(flag) > 0
 
 
 def stack(trees: Sequence[Tree]) -> Tree:

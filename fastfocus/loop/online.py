@@ -18,7 +18,7 @@ from fastfocus.agents.learner import Algorithm, Knobs, Learner, Metrics, Model
 from fastfocus.blocks import lane_by_lane
 from fastfocus.config.settings import Definition, Online, Road
 from fastfocus.focus.pools import state_pools
-from fastfocus.loop.lanes import any_lane
+from fastfocus.loop.lanes import any_lane, most_of_any_lane
 from fastfocus.randomness import Stream, key_for
 from fastfocus.replay import road
 from fastfocus.replay.balanced import TRAINING_ROWS, Balanced
@@ -83,6 +83,16 @@ class _Keys(NamedTuple):
     def at(cls, seed: jax.Array, step: jax.Array) -> "_Keys":
         acting, learning = jax.random.split(key_for(seed, Stream.ONLINE, step))
         return cls(*jax.random.split(acting, 3), *jax.random.split(learning, 4))
+
+
+def _repaired(before: State, after: State) -> State:
+    """A step that broke the simulator is a time-out, and repeats what it failed to give."""
+    seen, rewarded = jnp.isfinite(after.observation).all(), jnp.isfinite(after.reward)
+    return after.replace(
+        observation=jnp.where(seen, after.observation, before.observation),
+        reward=jnp.where(rewarded, after.reward, before.reward),
+        truncated=after.truncated | after.broken & ~after.terminated,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,8 +162,10 @@ class FineTuning:
         ended = after.done & active
         buffer = state.buffer.add(rows.pack(), ended, active)
         if self.online.penalty:
-            longest = self.env.episode_steps
-            buffer = buffer.fill_returns(steps, after.steps * ended, longest, self.rewards)
+            lengths = after.steps * ended
+            buffer = buffer.fill_returns(
+                steps, lengths, most_of_any_lane(lengths.max()), self.rewards
+            )
         balanced = state.balanced and state.balanced.admit(self.dataset_rows + steps, active)
         return state.replace(env=env, buffer=buffer, balanced=balanced)
 
@@ -167,7 +179,7 @@ class FineTuning:
         if online.random_warmup:
             random = jax.random.uniform(keys.random_action, shape, minval=-1)
             action = jnp.where(step < online.warmup, random, action)
-        after = self.env.step(before, action, active)
+        after = _repaired(before, self.env.step(before, action, active))
         row = Batch(
             observations=before.observation,
             actions=action,

@@ -6,6 +6,8 @@ import jax.numpy as jnp
 
 from fastfocus.transitions import MASK_COLUMN, RETURN_COLUMN, REWARD_COLUMN, Batch, Rewards
 
+_RETURN_WINDOW = 1024
+
 
 class Buffer(flax.struct.PyTreeNode):
     """The dataset, or a lane's replay buffer, which is sized to the run and written in place."""
@@ -65,19 +67,30 @@ class Buffer(flax.struct.PyTreeNode):
         )
 
     def fill_returns(
-        self, ends: jax.Array, lengths: jax.Array, longest: int, rewards: Rewards
+        self, ends: jax.Array, lengths: jax.Array, longest: jax.Array | int, rewards: Rewards
     ) -> "Buffer":
         """Gives their returns to the episodes that have these last rows and lengths.
 
-        No episode is longer than `longest`, and one of length 0 changes nothing.
+        No episode is longer than `longest`, which sets the work. One of length 0 changes nothing.
         """
-        back = jnp.arange(longest)[::-1]
-        index = ends[:, None] - self.envs * back
-        returns = jax.vmap(rewards.returns, (0, 0, None))(
-            self.rows[index, REWARD_COLUMN], self.rows[index, MASK_COLUMN], back == 0
-        )
-        index = jnp.where(back < lengths[:, None], index, len(self.rows))
-        return self.replace(rows=self.rows.at[index, RETURN_COLUMN].set(returns, mode="drop"))
+        is_last = jnp.arange(_RETURN_WINDOW) == _RETURN_WINDOW - 1
+
+        def window(
+            number: jax.Array, carry: tuple[jax.Array, jax.Array]
+        ) -> tuple[jax.Array, jax.Array]:
+            rows, later = carry  # `later` is the return that follows the window, less the floor.
+            back = number * _RETURN_WINDOW + jnp.arange(_RETURN_WINDOW)[::-1]
+            index = ends[:, None] - self.envs * back
+            own, masks = rows[index, REWARD_COLUMN], rows[index, MASK_COLUMN]
+            own = own.at[:, -1].add(rewards.discount * masks[:, -1] * later)
+            returns = jax.vmap(rewards.returns, (0, 0, None))(own, masks, is_last)
+            index = jnp.where(back < lengths[:, None], index, len(rows))
+            rows = rows.at[index, RETURN_COLUMN].set(returns, mode="drop")
+            return rows, returns[:, 0] - rewards.floor
+
+        windows = -(-longest // _RETURN_WINDOW)
+        rows, _ = jax.lax.fori_loop(0, windows, window, (self.rows, jnp.zeros(len(ends))))
+        return self.replace(rows=rows)
 
 
 def mixed_slices(

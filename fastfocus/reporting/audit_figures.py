@@ -10,6 +10,7 @@ from fastfocus.reporting.sheet import Sheet
 from fastfocus.reporting.style import (
     COLOURS,
     METRIC_NAMES,
+    THIN_LINES,
     band,
     panels,
     step_axis,
@@ -18,6 +19,7 @@ from fastfocus.reporting.style import (
 )
 
 HEAT_MAPS = 32
+DIFFERENCES = 60
 
 
 @styled
@@ -25,13 +27,16 @@ def heterogeneity(results: Results) -> Figure:
     steps = sorted({step for _, step in results.audits})
     figure, (left, right) = panels(2, sharex=True)
     cvs, scores = [results.cv(step) for step in steps], [results.at(None, step) for step in steps]
-    for axes, values, colour in ((left, cvs, COLOURS[1]), (right, scores, COLOURS[0])):
-        for seed in results.seeds:
+    means = [{seed: sample.value for seed, sample in each.items()} for each in scores]
+    for axes, values, colour in ((left, cvs, COLOURS[1]), (right, means, COLOURS[0])):
+        for seed in results.seeds[:THIN_LINES]:
             own = [each.get(seed, np.nan) for each in values]
             axes.plot(steps, own, ".-", color=colour, alpha=0.2, linewidth=0.5, markersize=3)
         step_axis(axes, "Checkpoint (offline updates)")
-    band(left, steps, [mean_of_finite(each).within(0, np.inf) for each in cvs], COLOURS[1])
-    band(right, steps, [results.estimate(each) for each in scores], COLOURS[0])
+    band(left, steps, [mean_of_finite(each.values()).within(0, np.inf) for each in cvs], COLOURS[1])
+    band(
+        right, steps, [results.measure.estimate(list(each.values())) for each in scores], COLOURS[0]
+    )
     for level, name in ((NO_SIGNAL, " no signal\n below"), (STRONG, " strong\n above")):
         left.axhline(level, color="grey", linestyle=":", linewidth=0.8)
         left.text(
@@ -89,11 +94,12 @@ def heat_maps(results: Results) -> Figure:
 
 @styled
 def differences(sheet: Sheet) -> Figure:
-    """Of the table of paired differences against `all`."""
-    labels = [row["variant"] for row in sheet.rows]
+    """Of the first rows of the table of paired differences against `all`."""
+    rows = sheet.rows[:DIFFERENCES]
+    labels = [row["variant"] for row in rows]
     figure, axes = panels(2, size=(3.6, 0.6 + 0.25 * len(labels)), sharey=True)
     for panel, name in zip(axes, ("AUC", "Final"), strict=True):
-        value, low, high = np.transpose([row[name] for row in sheet.rows])
+        value, low, high = np.transpose([row[name] for row in rows])
         panel.axvline(0, color="grey", linewidth=0.8)
         panel.hlines(range(len(labels)), low, high, color=COLOURS[0])
         panel.plot(value, range(len(labels)), "o", color=COLOURS[0], markersize=4)

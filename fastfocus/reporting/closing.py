@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from fastfocus.focus.footprints import regime
 from fastfocus.reporting.comparisons import mixing_table
 from fastfocus.reporting.display import counted
+from fastfocus.reporting.measures import FAILED_NOTE
 from fastfocus.reporting.results import Results, mean_of_finite
-from fastfocus.reporting.sheet import Sheet
+from fastfocus.reporting.sheet import Sheet, over_seeds
 from fastfocus.reporting.summaries import summary
 from fastfocus.runs.folder import CURVES, Run
 
@@ -43,6 +44,9 @@ def _several_variants(results: Results, sheet: Sheet) -> Iterator[str]:
         margins = dict(zip(_column(rules, "rule"), _column(rules, "ROAD minus this"), strict=True))
         columns["ROAD minus this"] = [margins[label] for label in columns["variant"]]
         best = [row["rule"] for row in rules.rows if row["note"]]
+    for name in ("seeds", "step"):
+        if len({row[name] for row in sheet.rows}) > 1:
+            columns[name] = _column(sheet, name)
     rows = [list(cells) for cells in zip(*columns.values(), strict=True)]
     yield from _aligned([list(columns), *rows[:_MOST_VARIANTS]])
     if len(rows) > _MOST_VARIANTS:
@@ -54,9 +58,12 @@ def _several_variants(results: Results, sheet: Sheet) -> Iterator[str]:
 def _remarks(results: Results) -> Iterator[str]:
     if failed := sum(map(len, map(results.failures, results.arms))) or len(results.failures(None)):
         yield f"{counted(failed, 'lane')} failed (NaN, or Q far out of range) and still count."
+        yield FAILED_NOTE
+    if results.arms and (online := results.config.online).steps < online.first_update:
+        yield "Fine-tuning ended in its warm-up: no update was made, so any change is chance."
     if results.audits:
         step = max(step for _, step in results.audits)
-        cv = mean_of_finite(results.cv(step)).within(0, float("inf"))
+        cv = mean_of_finite(results.cv(step).values()).within(0, float("inf"))
         verdict = f"{cv.text('.3f')} at {step:,} updates, {regime(cv.value)}"
         yield f"FOCUS audit CV ({results.definition}): {verdict}"
 
@@ -69,8 +76,8 @@ def _reported(run: Run) -> Run:
 
 def closing(run: Run) -> str:
     results = Results.of([run])
-    sheet, seeds = summary(results), len(results.seeds)
-    over = f"mean [95% interval] over {seeds} seeds" if seeds > 1 else "one seed, so no interval"
+    sheet = summary(results)
+    over = over_seeds({row["seeds"] for row in sheet.rows}, "mean [95% interval]")
     answer = _several_variants(results, sheet) if len(sheet.rows) > 1 else _one_variant(sheet)
     return "\n".join(
         [

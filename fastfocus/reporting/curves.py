@@ -9,9 +9,12 @@ from matplotlib.figure import Figure
 
 from fastfocus.reporting import statistics
 from fastfocus.reporting.results import Curves, Results
+from fastfocus.reporting.sheet import over_seeds
+from fastfocus.reporting.statistics import Sample
 from fastfocus.reporting.style import (
     COLOURS,
     METRIC_NAMES,
+    THIN_LINES,
     band,
     label_rows,
     legend,
@@ -23,12 +26,16 @@ from fastfocus.reporting.style import (
 from fastfocus.runs.lane import Arm, Lane
 
 _RATIO_POINTS = 20
+_MOST_PANELS = 23
 # By the panel's title, then by the line's label.
 Facets = dict[str, dict[str, Arm]]
 
 
 def facets(results: Results, arms: Sequence[Arm]) -> Facets:
-    """One line for each value of what varies most, and a panel for each setting of the rest."""
+    """One line for each value of what varies most, and a panel for each setting of the rest.
+
+    Lines past the number of colours, and panels past a page's worth, are left out.
+    """
     counts = {name: len({getattr(arm, name) for arm in arms}) for name in Arm._fields}
     line = max(("pool", "mixing", "sweep"), key=counts.__getitem__)
     line = line if counts[line] > 1 else "checkpoint" if counts["checkpoint"] > 1 else "mixing"
@@ -44,14 +51,22 @@ def facets(results: Results, arms: Sequence[Arm]) -> Facets:
         title = ", ".join(
             words(arm, name) for name in Arm._fields if name != line and counts[name] > 1
         )
-        found[title][words(arm, line)] = arm
+        if (title in found or len(found) < _MOST_PANELS) and len(found[title]) < len(COLOURS):
+            found[title][words(arm, line)] = arm
     return found
 
 
-def _smoothed(curve: dict[int, float], window: int) -> dict[int, float]:
+def _heading(results: Results, groups: Facets, arms: int) -> str:
+    drawn = [arm for lines in groups.values() for arm in lines.values()]
+    counts = {len(results.curves(arm)) for arm in (None, *drawn)} - {0}
+    left_out = f"; {len(drawn)} of {arms:,} variants" * (len(drawn) < arms)
+    return over_seeds(counts or {1}, "mean and 95% interval") + left_out
+
+
+def _smoothed(curve: dict[int, Sample], window: int) -> dict[int, Sample]:
     values = list(curve.values())
     return {
-        step: float(np.mean(values[max(at + 1 - window, 0) : at + 1]))
+        step: Sample.mean_of(values[max(at + 1 - window, 0) : at + 1]) if window > 1 else values[at]
         for at, step in enumerate(curve)
     }
 
@@ -65,13 +80,16 @@ def _draw(
     label: str | None,
 ) -> None:
     if alone and len(curves) > 1:
-        for curve in curves.values():
-            axes.plot(list(curve), list(curve.values()), color=colour, alpha=0.2, linewidth=0.5)
+        for curve in list(curves.values())[:THIN_LINES]:
+            axes.plot(
+                list(curve),
+                [each.value for each in curve.values()],
+                color=colour,
+                alpha=0.2,
+                linewidth=0.5,
+            )
     steps = sorted({step for curve in curves.values() for step in curve})
-    points = [
-        estimate({seed: curve[step] for seed, curve in curves.items() if step in curve})
-        for step in steps
-    ]
+    points = [estimate([own[step] for own in curves.values() if step in own]) for step in steps]
     band(axes, steps, points, colour, label=label)
 
 
@@ -103,16 +121,15 @@ def overview(results: Results, smooth: int = 1) -> Figure:
             for seed, curve in results.curves(arm).items()
         }
 
-    _draw(axes[0], curves(None), results.estimate, True, "#444444", None)
+    _draw(axes[0], curves(None), results.measure.estimate, True, "#444444", None)
     axes[0].set_title("Pretraining")
-    axes[0].set_xlim(0, 1.04 * max(results.last_step(None), 1))
+    axes[0].set_xlim(0, 1.04 * max([1, *(max(own) for own in results.curves(None).values())]))
     step_axis(axes[0], "Offline updates")
-    _draw_facets(axes[1:], groups, curves, results.estimate)
+    _draw_facets(axes[1:], groups, curves, results.measure.estimate)
     label_rows(axes, METRIC_NAMES[results.metric])
     if results.metric == "success":
         axes[0].set_ylim(-0.03, 1.03)
-    seeds = len(results.seeds)
-    over = f"mean and 95% interval over {seeds} seeds" if seeds > 1 else "one seed, so no interval"
+    over = _heading(results, groups, len(results.arms))
     figure.suptitle(f"{results.runs[0].manifest.task.name}: {over}", fontsize=9)
     legend(figure, axes)
     return figure
@@ -135,7 +152,7 @@ def ratio_curves(results: Results) -> dict[Arm, Curves]:
         reached = edges[edges <= steps[-1]]
         total = np.interp(reached, steps, np.r_[0, np.cumsum(shares * np.diff(steps))])
         found[lane.arm][lane.seed] = dict(
-            zip(reached[1:].tolist(), np.diff(total) / np.diff(reached), strict=True)
+            zip(reached[1:].tolist(), map(Sample, np.diff(total) / np.diff(reached)), strict=True)
         )
     return {arm: found[arm] for arm in results.arms if arm in found}
 
@@ -148,9 +165,10 @@ def ratios(results: Results, curves: dict[Arm, Curves]) -> Figure:
         axes,
         groups,
         curves.__getitem__,
-        lambda values: statistics.mean(list(values.values())).within(0, 1),
+        lambda samples: statistics.over_seeds(samples, is_rate=True),
     )
     label_rows(axes, "Offline share of the batch")
     axes[0].set_ylim(bottom=0)
+    figure.suptitle(_heading(results, groups, len(curves)), fontsize=9)
     legend(figure, axes)
     return figure

@@ -4,9 +4,9 @@ import collections
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 
 from fastfocus.reporting.results import Results
 from fastfocus.reporting.style import COLOURS, legend, panels, styled
@@ -14,12 +14,15 @@ from fastfocus.runs.lane import Lane
 from fastfocus.sim.maze import CELL, Maze
 
 _PATHS_PER_PANEL = 48
+PANELS = 24
 
 
 def _draw_maze(axes: Axes, maze: Maze) -> np.ndarray:
     """Returns its extent, ((x from, x to), (y from, y to))."""
-    for corner in maze.centre(maze.cells("#")) - CELL / 2:
-        axes.add_patch(Rectangle(corner, CELL, CELL, color="#d0d4d9", linewidth=0.3, zorder=0))
+    corners = maze.centre(maze.cells("#"))[:, None] + CELL / 2 * np.array(
+        [(-1, -1), (-1, 1), (1, 1), (1, -1)]
+    )
+    axes.add_collection(PolyCollection(corners, color="#d0d4d9", linewidth=0.3, zorder=0))
     axes.plot(0, 0, "o", color="black", markersize=4, label="start", zorder=3)
     goal = maze.centre(maze.goal) + 0.75
     axes.plot(
@@ -46,7 +49,7 @@ def paths(results: Results, maze: Maze) -> Figure:
         arm = Lane.of(row).arm if online else None
         if row["step"] == results.last_step(arm):
             groups[arm].append(row)
-    arms = [arm for arm in (None, *results.arms) if arm in groups]
+    arms = [arm for arm in (None, *results.arms) if arm in groups][:PANELS]
     shape = maze.walls.shape
     figure, axes = panels(len(arms), 4, (2.3, 0.3 + 2.1 * min(shape[0] / shape[1], 2)))
     for panel, arm in zip(axes, arms, strict=True):

@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from fastfocus.errors import InputError
-from fastfocus.files import replacing, short_hash
+from fastfocus.files import short_hash
 from fastfocus.reporting import (
     audit_figures,
     audit_tables,
@@ -25,8 +26,10 @@ from fastfocus.reporting.preamble import departures
 from fastfocus.reporting.results import Results
 from fastfocus.reporting.sheet import Sheet
 from fastfocus.reporting.style import save_figure
-from fastfocus.runs.compatibility import pooled, reasons_apart
-from fastfocus.runs.folder import Paths, Run, as_paths, side_folder
+from fastfocus.runs.compatibility import key_of, protocol
+from fastfocus.runs.folder import Paths, Run, as_paths
+from fastfocus.runs.outputs import Output
+from fastfocus.runs.pooling import Stored, pooled, reasons_apart
 from fastfocus.sim.tasks import MazeTask
 
 
@@ -105,7 +108,7 @@ def _audit_contents(results: Results) -> Iterator[Sheet | Picture | None]:
     yield Picture(
         "footprints", "Footprints (FOCUS's Figure 1b)", audit_figures.heat_maps(results), note
     )
-    yield audit_tables.over_seeds(rows, results.metric, results.definition)
+    yield audit_tables.over_seeds(rows, results.measure, results.definition)
     yield audit_tables.turnover(results.audits, results.definition)
     yield audit_tables.each_checkpoint(rows, results.definition)
 
@@ -128,7 +131,10 @@ def _contents(results: Results, smooth: int, burn_in: int) -> Iterator[Sheet | P
     yield (paired := comparisons.against_all(results, burn_in))
     if paired:
         yield Picture(
-            "differences", "Paired differences", audit_figures.differences(paired), paired.note
+            "differences",
+            "Paired differences",
+            audit_figures.differences(paired),
+            f"{paired.note} At most {audit_figures.DIFFERENCES} rows are drawn.",
         )
     yield comparisons.mixing_table(results)
     if shares := curves.ratio_curves(results):
@@ -144,6 +150,7 @@ def _contents(results: Results, smooth: int, burn_in: int) -> Iterator[Sheet | P
     task = results.runs[0].manifest.task
     if isinstance(task, MazeTask) and results.tables["paths"]:
         note = "The first episodes of the seeds' last evaluations. A dot marks where one ended."
+        note += f" At most {maze_figures.PANELS} panels are drawn."
         yield Picture("paths", "Evaluation paths", maze_figures.paths(results, task.maze), note)
 
 
@@ -160,18 +167,37 @@ def _publish(content: Sheet | Picture, folder: Path, prefix: str) -> Item:
     return Item(content.title, content.note, stem, ("pdf", "png"), image=image, width=width)
 
 
-def _notices(results: Results, first: Sequence[Run]) -> list[str]:
-    changed = reasons_apart(results.runs[0].manifest, [run.manifest for run in first])
+def _notices(results: Results, changed: list[str]) -> list[str]:
+    unfinished = [run.name for run in results.runs if not run.manifest.finished]
     resumed = [run.name for run in results.runs if max(map(len, run.manifest.code.values())) > 1]
     notices = [
         changed and f"It differs from the first section: {'; '.join(changed)}.",
         resumed and f"The code changed part of the way through {', '.join(resumed)}.",
+        unfinished
+        and f"Not finished: {', '.join(unfinished)}. Each row states its own step and seeds.",
         len(results.seeds) == 1 and "There is one seed, so there are no intervals.",
         results.repeated
         and f"{results.repeated} lanes are in more than one run. Each counts once.",
         " ".join(departures(results.runs[0].manifest)[:-1]).replace("\n", ""),
     ]
     return [notice for notice in notices if isinstance(notice, str) and notice]
+
+
+def _keys(groups: Sequence[Sequence[Stored]]) -> list[str]:
+    """A name for each section, from its protocol. Only where two share that does more count."""
+    firsts = [group[0].run for group in groups]
+    keys = [key_of(protocol(run.manifest)) for run in firsts]
+    return [
+        key if keys.count(key) == 1 or number == 0 else short_hash([key, run.path.resolve()])
+        for number, (key, run) in enumerate(zip(keys, firsts, strict=True))
+    ]
+
+
+def _linked_from(page: Path) -> list[str]:
+    """The files of a report, from its page."""
+    text = page.read_bytes().decode(errors="replace") if page.is_file() else ""
+    links = re.findall(r'<a class="files" href="([\w.-]+)"', text)
+    return [page.name, *links] if "<h1>fastfocus report</h1>" in text else []
 
 
 def write_report(
@@ -191,33 +217,39 @@ def write_report(
     given = [Run(path) for path in as_paths(runs)]
     found = {run.path.resolve(): run for each in given for run in (each, *each.forks())}
     begun = []
-    for run in found.values():
-        if run.manifest.data and run.table("evaluations").read():
-            begun.append(run)
-        elif run in given:
-            raise InputError(f"{run.path} has no evaluation yet, so there is nothing to report.")
+    for stored in map(Stored, found.values()):
+        if stored.run.manifest.data and stored.tables["evaluations"]:
+            begun.append(stored)
+        elif stored.run in given:
+            raise InputError(
+                f"{stored.run.path} has no evaluation yet, so there is nothing to report."
+            )
     groups = pooled(begun)
     default = (
         given[0].path / "report"
         if len(given) == 1
-        else Path("runs", f"report-{short_hash(sorted(found))}")
+        else Path("runs", f"report-{short_hash(sorted(run.path.resolve() for run in given))}")
     )
-    folder, sections = side_folder(out or default), []
-    for number, members in enumerate(groups, start=1):
-        results = Results.of(members)
-        start = results.config.online.steps // 10 if burn_in is None else burn_in
-        prefix = f"{number}-" if len(groups) > 1 else ""
-        items = [
-            _publish(content, folder, prefix)
-            for content in _contents(results, smooth, start)
-            if content
-        ]
-        seeds = counted(len(results.seeds), "seed")
-        title = f"{members[0].manifest.task.name}, preset {results.config.preset}, {seeds}"
-        sections.append(Section(title, _notices(results, groups[0]), items))
-    template = jinja2.Template(Path(__file__).with_suffix(".html").read_text(), autoescape=True)
-    with replacing(page := folder / "index.html") as scratch:
-        scratch.write_text(
-            template.render(sections=sections, names=[run.name for run in given]), encoding="utf-8"
-        )
+    page = Path(out or default).expanduser() / "index.html"
+    output, keys, sections = Output(page.parent, "report", _linked_from(page)), _keys(groups), []
+    output.require_free(page.name)
+    # Plain names go to a single run's own section. Among several, they stay with their section.
+    plain = output.subject if len(given) > 1 and output.subject in keys else keys[0]
+    with output.writing(plain, whole=True) as folder:
+        for key, members in zip(keys, groups, strict=True):
+            results = Results.merged(members)
+            start = (
+                max(map(results.last_step, results.arms), default=0) // 10
+                if burn_in is None
+                else burn_in
+            )
+            contents = filter(None, _contents(results, smooth, start))
+            items = [_publish(each, folder, f"{key}-" * (key != plain)) for each in contents]
+            seeds = counted(len(results.seeds), "seed")
+            title = f"{results.runs[0].manifest.task.name}, preset {results.config.preset}, {seeds}"
+            apart = [] if members is groups[0] else reasons_apart(members[0], groups[0])
+            sections.append(Section(title, _notices(results, apart), items))
+        template = jinja2.Template(Path(__file__).with_suffix(".html").read_text(), autoescape=True)
+        text = template.render(sections=sections, names=[run.name for run in given])
+        (folder / page.name).write_text(text, encoding="utf-8")
     return Report(page, sections)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fastfocus.config.declaring import Affects
-from fastfocus.config.loading import load_config
+from fastfocus.config.presets import known_departures, load_config
 from fastfocus.config.settings import Config
 from fastfocus.config.variants import canonical
 from fastfocus.runs.compatibility import differences, settings_that
@@ -29,6 +29,22 @@ def _protocol(config: Config) -> dict[str, Any]:
     return {"mixing": config.mixing} | values
 
 
+def _learner(config: Config) -> str:
+    agent = config.agent
+    added = [f"{agent.n_step}-step targets"] * (agent.n_step > 1) + ["a cloning term"] * (
+        agent.cloning > 0
+    )
+    return f"{agent.kind} with {' and '.join(added)}" if added else agent.kind
+
+
+def _reward(config: Config) -> str:
+    task = config.task
+    scale = f"{task.reward_scale:g}" * (task.reward_scale != 1)
+    divisor = " / the spread of the data's returns" * task.reward_by_returns
+    bias = f" {'+-'[task.reward_bias < 0]} {abs(task.reward_bias):g}" * (task.reward_bias != 0)
+    return f"{scale}r{divisor}{bias}"
+
+
 def departures(manifest: Manifest) -> list[str]:
     config = manifest.config
     full = _FULL_PRESET.get(config.preset, config.preset)
@@ -41,6 +57,7 @@ def departures(manifest: Manifest) -> list[str]:
         found.insert(0, "a task of our own (D4RL's)")
     if manifest.data is None or manifest.data.origin == "generated":
         found.insert(0, "generated data (D4RL's)")
+    found += known_departures(full)
     if not found:
         return []
     listed = textwrap.fill(", ".join(found), 79, initial_indent="  ", subsequent_indent="  ")
@@ -67,8 +84,8 @@ def preamble(
     return "\n".join(
         [
             f"Device  {device}",
-            f"Preset  {config.preset}",
-            f"Task    {task.name} on {engine}",
+            f"Preset  {config.preset}: {_learner(config)}",
+            f"Task    {task.name} on {engine}, reward {_reward(config)}",
             f"Data    {rows}",
             f"Plan    {plan}",
             f"Folder  {folder}",

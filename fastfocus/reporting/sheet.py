@@ -1,6 +1,7 @@
 """A table of results, and its forms: terminal, CSV and LaTeX."""
 
 import dataclasses
+import functools
 import math
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,17 @@ _LATEX = str.maketrans(
 )
 
 
-def interval_note(seeds: int) -> str:
-    if seeds == 1:
-        return "One seed, so there is no interval."
-    return f"Mean [95% Student's t interval] over {seeds} seeds."
+INTERVAL_NOTE = (
+    "Mean [95% interval] over each row's seeds: Student's t, but never narrower than the episodes "
+    "allow. One seed gives no interval."
+)
+
+
+def over_seeds(counts: set[int], what: str) -> str:
+    """A heading for means that are over these numbers of seeds."""
+    if counts == {1}:
+        return "one seed, so no interval"
+    return f"{what} over {' to '.join(map(str, sorted({min(counts), max(counts)})))} seeds"
 
 
 def definition_note(definition: str) -> str:
@@ -60,7 +68,7 @@ class Sheet:
             return "n/a" if math.isnan(value) else format(value, style)
         return "" if value is None else str(value)
 
-    @property
+    @functools.cached_property
     def cells(self) -> list[list[str]]:
         return [
             [self._text(column, row.get(column)) for column in self.columns] for row in self.rows

@@ -28,6 +28,9 @@ COLOURS = (
     "#882255",
     "#999933",
 )
+# The most seeds that are drawn one by one behind their mean.
+THIN_LINES = 64
+_MAKER = "Drawn by fastfocus"
 METRIC_NAMES = {"success": "Success rate", "score": "Normalised score", "return": "Return"}
 _STYLE: Any = {
     "font.size": 9,
@@ -116,4 +119,9 @@ def legend(figure: Figure, axes: Sequence[Axes]) -> None:
 
 def save_figure(figure: Figure, path: Path) -> None:
     with matplotlib.rc_context(_STYLE), replacing(path) as scratch:
-        figure.savefig(scratch, format=path.suffix[1:])
+        figure.savefig(scratch, format=path.suffix[1:], metadata={"Creator": _MAKER})
+
+
+def is_ours(path: Path) -> bool:
+    """Whether `save_figure` wrote it."""
+    return path.is_file() and _MAKER.encode() in path.read_bytes()

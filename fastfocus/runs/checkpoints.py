@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,12 +25,40 @@ def _named(tree: Any, prefix: str) -> dict[str, Any]:
     return {prefix + jax.tree_util.keystr(at, simple=True, separator="."): x for at, x in leaves}
 
 
+@contextlib.contextmanager
+def _plainly_named(path: Path) -> Iterator[Path]:
+    """A path to a checkpoint that Orbax can use. It reads [ as a pattern, and \\ as a separator."""
+    path = path.absolute()
+    if re.fullmatch(r"[\w/ .:=,@+~-]*", path.as_posix()):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (link := Path(scratch, "folder")).symlink_to(path.parent)
+        yield link / path.name
+
+
+@contextlib.contextmanager
+def _readable(path: Path) -> Iterator[Path]:
+    """Under a name with brackets, earlier formats left the arrays in the writer's own folder."""
+    unmerged = path.absolute() / "ocdbt.process_0"
+    if (path / "manifest.ocdbt").exists() or not unmerged.is_dir():
+        with _plainly_named(path) as plain:
+            yield plain
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in (*unmerged.parent.iterdir(), *unmerged.iterdir()):
+            if not (link := Path(scratch, part.name)).exists():
+                link.symlink_to(part)
+        yield Path(scratch)
+
+
 class Saver:
     """Saves in the background, one checkpoint at a time. Each appears whole or not at all."""
 
     def __init__(self) -> None:
         self._checkpointer = ocp.AsyncCheckpointer(ocp.PyTreeCheckpointHandler())
-        self._path = Path()
+        self._path, self._in_use = Path(), contextlib.ExitStack()
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -45,10 +75,11 @@ class Saver:
         self.wait()
         self._path = path
         with self._explained():
-            self._checkpointer.save(path.absolute(), ocp.args.PyTreeSave(_named(tree, prefix)))
+            plain = self._in_use.enter_context(_plainly_named(path))
+            self._checkpointer.save(plain, ocp.args.PyTreeSave(_named(tree, prefix)))
 
     def wait(self) -> None:
-        with self._explained():
+        with self._explained(), self._in_use:
             self._checkpointer.wait_until_finished()
 
 
@@ -63,28 +94,38 @@ def _ignore_abandoned_reads() -> None:
     sys.unraisablehook = filtered
 
 
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Orbax raises bare Exception for an array it cannot read.
+        _ignore_abandoned_reads()
+        advice = " Delete it, and the run goes on without it." * ("resume" in path.parts[-3:])
+        raise InputError(f"The checkpoint {path} is damaged: {str(error)[:300]}.{advice}") from None
+
+
+def read(path: Path, names: list[str] | None = None) -> Arrays:
+    """These arrays or all, on the host, whatever devices they were saved from."""
+    reader = ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+    with _reading(path), _readable(path) as plain:
+        names = names or list(reader.metadata(plain).item_metadata.tree)
+        request = ocp.args.PyTreeRestore(
+            item=dict.fromkeys(names, 0),
+            restore_args=dict.fromkeys(names, ocp.RestoreArgs(restore_type=np.ndarray)),
+            partial_restore=True,
+        )
+        return reader.restore(plain, request)
+
+
 def restore(
     path: Path,
     template: Tree,
     prefix: str = "",
     upgrade: Callable[[Arrays], Arrays] | None = None,
 ) -> Tree:
-    """The arrays that `template` names, on the host, whatever devices they were saved from.
-
-    With `upgrade`, all the stored arrays are read and passed through it first.
-    """
-    wanted, reader = list(_named(template, prefix)), ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
-    try:
-        names = list(reader.metadata(path.absolute()).item_metadata.tree) if upgrade else wanted
-        request = ocp.args.PyTreeRestore(
-            item=dict.fromkeys(names, 0),
-            restore_args=dict.fromkeys(names, ocp.RestoreArgs(restore_type=np.ndarray)),
-            partial_restore=True,
-        )
-        arrays = reader.restore(path.absolute(), request)
+    """The arrays that `template` names. With `upgrade`, all are first passed through it."""
+    wanted = list(_named(template, prefix))
+    arrays = read(path, None if upgrade else wanted)
+    with _reading(path):
         arrays = upgrade(arrays) if upgrade else arrays
-        leaves = [arrays[name] for name in wanted]
-    except Exception as error:  # Orbax raises bare Exception for an array it cannot read.
-        _ignore_abandoned_reads()
-        raise InputError(f"The checkpoint {path} is damaged: {str(error)[:300]}") from None
-    return jax.tree.unflatten(jax.tree.structure(template), leaves)
+        return jax.tree.unflatten(jax.tree.structure(template), [arrays[name] for name in wanted])

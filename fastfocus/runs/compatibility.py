@@ -1,10 +1,10 @@
-"""Whether a command continues the run in a folder, and which runs' lanes may be pooled."""
+"""Whether a command continues the run in a folder, and what two runs' settings must share."""
 
 import contextlib
 import dataclasses
 import glob
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,9 @@ from fastfocus.errors import InputError
 from fastfocus.files import short_hash
 from fastfocus.replay.mixing import RULES
 from fastfocus.runs import code
-from fastfocus.runs.folder import OWN_NAMES, Manifest, Run
+from fastfocus.runs.folder import OWN_NAMES, Manifest, Run, lengths
 from fastfocus.runs.migration import FORMAT_1_SETTINGS
 from fastfocus.sim.tasks import describe
-
-_LENGTHS = settings_where(lambda each: each.extends)
 
 
 def settings_that(config: Config, *affect: Affects) -> dict[str, Any]:
@@ -28,7 +26,7 @@ def settings_that(config: Config, *affect: Affects) -> dict[str, Any]:
     return {name: values[name] for name in settings_where(lambda each: each.affects in affect)}
 
 
-def _key(values: dict[str, Any]) -> str:
+def key_of(values: dict[str, Any]) -> str:
     """Settings at their defaults are left out, so that adding a setting changes no key."""
     defaults = flatten(Config())
     return short_hash({name: x for name, x in values.items() if x != defaults.get(name)})
@@ -53,7 +51,7 @@ def identity(manifest: Manifest) -> dict[str, Any]:
 def pretraining_key(manifest: Manifest) -> str:
     """The key to store for a run that pretrains: the same for runs that differ only by seed."""
     assert manifest.data is not None
-    return _key(settings_that(manifest.config, Affects.PRETRAINING) | {"": manifest.data.sha256})
+    return key_of(settings_that(manifest.config, Affects.PRETRAINING) | {"": manifest.data.sha256})
 
 
 def same_pretraining(one: Manifest, other: Manifest) -> bool:
@@ -78,30 +76,6 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return [key for key in old | new if old.get(key) != new.get(key)]
 
 
-def reasons_apart(manifest: Manifest, group: Collection[Manifest]) -> list[str]:
-    """Why a run's lanes cannot be pooled with those of a group of runs. Empty if they can."""
-    own, theirs = protocol(manifest), protocol(next(iter(group)))
-    found = [f"{key} is {own.get(key)}, not {theirs.get(key)}" for key in differences(own, theirs)]
-    if parts := [part for each in group for part in code.conflicts(manifest.code, each.code)]:
-        found.append(f"{code.in_words(parts)} is of another version")
-    if not found and not any(same_pretraining(manifest, each) for each in group):
-        found.append("it was pretrained with other settings or data")
-    return found
-
-
-def pooled(runs: Iterable[Run]) -> list[list[Run]]:
-    """The runs in groups whose lanes may be pooled."""
-    groups: list[list[Run]] = []
-    for run in runs:
-        for group in groups:
-            if not reasons_apart(run.manifest, [each.manifest for each in group]):
-                group.append(run)
-                break
-        else:
-            groups.append([run])
-    return groups
-
-
 def _obstacles(old: Manifest, new: Manifest) -> list[str]:
     before, after = identity(old), identity(new)
     scheduled = (
@@ -109,11 +83,13 @@ def _obstacles(old: Manifest, new: Manifest) -> list[str]:
         if old.config.online.steps
         else []
     )
-    found = []
+    found, extensible = [], lengths(new.config)
     for key in differences(before, after):
         line = f"  {key}: {before.get(key)} there, {after.get(key)} here"
-        if key not in _LENGTHS:
+        if key not in extensible:
             found.append(line)
+        elif extensible in old.finished_at:
+            continue
         elif after[key] < before[key]:
             found.append(f"{line} (a run can only be made longer)")
         elif key == "online.steps" and scheduled:
@@ -172,7 +148,7 @@ def continued(run: Run, request: Request) -> Manifest:
         )
     if (parts := request.changed_code(run)) and not request.resume:
         raise InputError(f"Since {run.path} was run, {code.in_words(parts)} has changed. {advice}")
-    finished = old.finished and identity(old) == identity(wanted)
+    finished = lengths(wanted.config) in old.finished_at
     return dataclasses.replace(
         old,
         config=wanted.config,
@@ -184,7 +160,7 @@ def continued(run: Run, request: Request) -> Manifest:
 
 
 def _with_these_settings(parent: Path, label: str, request: Request) -> list[Run]:
-    """The runs that `default_folder` named, and that the request could continue. Longest first."""
+    """The runs that `default_folder` named, and that the request could continue. Best first."""
     found, request = [], dataclasses.replace(request, any_engine=False)
     for path in sorted(parent.glob(f"{glob.escape(label)}-*")):
         if re.fullmatch(r"-[0-9a-f]{8}(-\d+-\d+)?", path.name.removeprefix(label)):
@@ -192,7 +168,12 @@ def _with_these_settings(parent: Path, label: str, request: Request) -> list[Run
                 old = (run := Run(path)).manifest
                 if old.data and not _obstacles(old, request.as_meant_for(run)):
                     found.append(run)
-    return sorted(found, key=lambda run: [-flatten(run.config)[key] for key in _LENGTHS])
+
+    def progress(run: Run) -> list[int]:
+        finished = lengths(request.manifest.config) in run.manifest.finished_at
+        return [finished, *lengths(run.config).values()]
+
+    return sorted(found, key=progress, reverse=True)
 
 
 def default_folder(parent: Path, label: str, request: Request) -> tuple[Run, Run | None]:
@@ -204,7 +185,7 @@ def default_folder(parent: Path, label: str, request: Request) -> tuple[Run, Run
     for run in similar:
         if not request.changed_code(run):
             return run, None
-    name = [_key(identity(wanted))]
+    name = [key_of(identity(wanted))]
     while (run := Run(parent / f"{label}-{name[-1]}")).exists and run.manifest.data:
         name.append(short_hash([name, wanted.code]))
     return run, next(iter(similar), None)

@@ -5,31 +5,38 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
-from fastfocus.config.loading import override
+from fastfocus.config.loading import flatten, override, settings_where
 from fastfocus.config.settings import Config
 from fastfocus.errors import InputError
-from fastfocus.files import read_text, replacing, writable_folder
+from fastfocus.files import locked, read_text, replacing
 from fastfocus.runs import migration
 from fastfocus.runs.lane import Lane
-from fastfocus.runs.tables import COLUMNS, Table, as_arrays
+from fastfocus.runs.tables import COLUMNS, Row, Table, as_arrays
 from fastfocus.sim.tasks import Task, describe, from_description
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 GENERATED_DATA = "generated-data.hdf5"
 CURVES = "curves.png"
 DEPARTURES = "departures.txt"
 _TABLES = tuple(f"{name}.csv" for name in COLUMNS)
 OWN_NAMES = (GENERATED_DATA, CURVES, DEPARTURES, "checkpoints", *_TABLES)
+_LENGTHS = settings_where(lambda each: each.extends)
+
+
+def lengths(config: Config) -> dict[str, int]:
+    """The settings that make a run longer."""
+    values = flatten(config)
+    return {name: values[name] for name in _LENGTHS}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +66,10 @@ class Manifest:
     # The lanes of each wave, in the order of its checkpoints' leading axis.
     waves: dict[str, tuple[Lane, ...]] = dataclasses.field(default_factory=dict)
     finished: bool = False
+    # Each of the `lengths` that it has been finished at. Their results are kept for good.
+    finished_at: tuple[dict[str, int], ...] = ()
+    # Where the folder was when this was written, so that what moved with it can be found.
+    home: str = ""
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
     device: str = ""
     precision: str = ""
@@ -75,14 +86,14 @@ class Manifest:
                 raise InputError(
                     f"{path} has format {version}; this fastfocus reads up to {FORMAT}. Upgrade it."
                 )
-            if version == 1:
-                fields = migration.manifest_from_format_1(fields, path.parent)
+            fields = migration.upgrade_manifest(fields, version, path.parent)
             fields |= {
                 "config": override(Config(), fields["config"]),
                 "task": from_description(fields["task"]),
                 "data": fields["data"] and DataRecord(**fields["data"]),
                 "sources": tuple(fields["sources"]),
                 "parents": tuple(fields["parents"]),
+                "finished_at": tuple(fields["finished_at"]),
                 "waves": {
                     name: tuple(map(Lane.of, rows)) for name, rows in fields["waves"].items()
                 },
@@ -95,7 +106,8 @@ class Manifest:
 
 
 def _numbered(folder: Path) -> list[int]:
-    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+    named = (path for path in folder.glob("*") if re.fullmatch("0|[1-9][0-9]*", path.name))
+    return sorted(int(path.name) for path in named if path.is_dir())
 
 
 class Run:
@@ -103,6 +115,14 @@ class Run:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
+        # When it stands for the run as it was at an earlier length: the lanes that it had then.
+        self._lanes: set[Lane] | None = None
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
 
     @property
     def exists(self) -> bool:
@@ -126,6 +146,21 @@ class Run:
         with replacing(self.path / MANIFEST) as scratch:
             scratch.write_text(manifest.to_json())
 
+    def as_it_was(self, config: Config, waves: dict[str, tuple[Lane, ...]]) -> "Run":
+        """The run with only the rows that it had when it was finished by these settings."""
+        earlier = Run(self.path)
+        earlier.manifest = dataclasses.replace(self.manifest, config=config, waves=waves)
+        earlier._lanes = {lane for lanes in waves.values() for lane in lanes}
+        return earlier
+
+    def locate(self, stored: str) -> Path:
+        """Where a path of the manifest leads, even if it was moved together with the run."""
+        path, home = self.path / stored, self.exists and self.manifest.home
+        if path.exists() or not home or not Path(stored).is_absolute():
+            return path
+        moved = Path(os.path.normpath(self.path.resolve() / os.path.relpath(stored, home)))
+        return moved if moved.exists() else path
+
     def reference_to(self, path: str) -> str:
         """How the manifest names an absolute path, so that a run can be moved with its forks."""
         place, own = Path(path), self.path.resolve()
@@ -134,12 +169,27 @@ class Run:
         return os.path.relpath(place, own) if together else path
 
     def table(self, name: str) -> Table:
-        return Table(self.path, name)
+        return Table(self.path, name, self.exists and self.manifest.finished)
+
+    def rows(self, name: str) -> list[Row]:
+        rows = self.table(name).read()
+        if self._lanes is None:
+            return rows
+        offline, online = self.config.offline.steps, self.config.online.steps
+        return [
+            row
+            for row in rows
+            if (
+                Lane.of(row) in self._lanes and row["step"] <= online
+                if row.get("phase") == "online"
+                else row["step"] <= offline
+            )
+        ]
 
     def __getattr__(self, name: str) -> dict[str, np.ndarray]:
         if name not in COLUMNS:
             raise AttributeError(name)
-        return as_arrays(self.table(name).read(), COLUMNS[name])
+        return as_arrays(self.rows(name), COLUMNS[name])
 
     def kept(self, phase: str, step: int, wave: str) -> Path:
         """A checkpoint of the learners alone, which is never removed."""
@@ -161,24 +211,21 @@ class Run:
         folder = self.resume_folder(wave)
         return {step: folder / str(step) for step in _numbered(folder)}
 
+    def ways_on(self, wave: str) -> dict[int, Path]:
+        """What a wave could be resumed from, by step. Offline, the learners are the whole state."""
+        kept = {step: self.kept("offline", step, wave) for step in self.kept_steps("offline", wave)}
+        return self.resume_points(wave) | kept
+
     def forks(self) -> list["Run"]:
         return [Run(path.parent) for path in sorted(self.path.glob(f"forks/*/{MANIFEST}"))]
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> contextlib.AbstractContextManager[None]:
         """Creates the folder and makes this the only process that writes to it."""
-        path = writable_folder(self.path) / ".lock"
-        lock = filelock.FileLock(path, blocking=False, thread_local=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(
-                f"Another process is writing to {self.path}. Wait, or use --out."
-            ) from None
-        try:
-            yield
-        finally:
-            lock.release()
+
+        def refuse() -> None:
+            raise InputError(f"Another process is writing to {self.path}. Wait, or use --out.")
+
+        return locked(self.path / ".lock", waiting=refuse)
 
 
 def as_paths(paths: Paths) -> list[Path]:
@@ -186,12 +233,3 @@ def as_paths(paths: Paths) -> list[Path]:
     if not many:
         raise InputError("Name at least one run folder.")
     return [Path(path).expanduser() for path in many]
-
-
-def side_folder(path: str | os.PathLike[str]) -> Path:
-    """A folder for what is derived from runs. Its tables must not replace a run's own."""
-    if (run := Run(path)).exists:
-        raise InputError(
-            f"{run.path} is a run folder, whose files would be replaced. Use another --out."
-        )
-    return writable_folder(run.path)

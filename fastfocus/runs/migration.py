@@ -1,17 +1,23 @@
 """Reads what earlier formats stored as if it were today's. Reading changes nothing on disk."""
 
+import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastfocus.errors import InputError
 from fastfocus.files import read_text, short_hash
+from fastfocus.sim.tasks import MazeTask, Task
 from fastfocus.transitions import Batch
+
+if TYPE_CHECKING:
+    from fastfocus.datasets.dataset import Dataset
 
 # Settings whose default is not what format 1 did.
 FORMAT_1_SETTINGS = {"focus.definition": "equations"}
-# Columns that format 1's tables lack, and what each of their rows would hold.
-FORMAT_1_COLUMNS = {"definition": "equations"}
+# Columns that earlier formats' tables lack, and what each of their rows would hold.
+ADDED_COLUMNS = {"definition": "equations", "return_std": ""}
 
 # Format 1 recorded no code. These are the first hashes that were recorded, and that code gives
 # format 1's numbers bit for bit. They are history: do not update them.
@@ -25,6 +31,8 @@ _FORMAT_1_RULES = {
     "mixing rule": ("none", "road", "fixed", "uniform", "decreasing", "balanced"),
     "pool": ("all", "low", "high", "random", "outliers", "state"),
 }
+# Format 2's hashes, and the first of format 3, whose code gives the same numbers bit for bit.
+_SAME_NUMBERS = {"2ee7b02d": "f8f36277", "f6afa0d5": "c926b5b8"}
 _FORMAT_2_METRICS = "q td_loss actor_loss entropy temperature gap multiplier value_loss".split()
 
 
@@ -46,7 +54,7 @@ def _code(config: dict[str, Any]) -> dict[str, list[str]]:
     return code
 
 
-def manifest_from_format_1(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _manifest_from_format_1(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     config, data = fields["config"], fields["data"]
     fields = fields | {
         "first_format": 1,
@@ -69,11 +77,56 @@ def manifest_from_format_1(fields: dict[str, Any], folder: Path) -> dict[str, An
     return fields | {"data": data, "parents": ["../.."]}
 
 
-def resume_point_from_format_1(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Fine-tuning had one environment, and kept neither episode ends nor metrics.
+def _manifest_from_format_2(fields: dict[str, Any]) -> dict[str, Any]:
+    config = fields["config"]
+    lengths = {f"{phase}.steps": config[phase]["steps"] for phase in ("offline", "online")}
+    code = {part: [_SAME_NUMBERS.get(x, x) for x in own] for part, own in fields["code"].items()}
+    return fields | {"code": code, "finished_at": [lengths] * fields["finished"]}
 
-    Any other checkpoint comes back as it is.
+
+def upgrade_manifest(fields: dict[str, Any], version: int, folder: Path) -> dict[str, Any]:
+    if version < 2:
+        fields = _manifest_from_format_1(fields, folder)
+    return _manifest_from_format_2(fields) if version < 3 else fields
+
+
+def upgrade_resume_point(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A checkpoint of today's format comes back as it is."""
+    arrays = _resume_point_from_format_1(arrays)
+    if "env.hidden.actions" not in arrays:
+        return arrays
+    # A Gymnasium state held its actions. Its trail is worked out from the replay on restoring.
+    return arrays | {"env.hidden.trail": np.zeros((*arrays["env.steps"].shape, 2), np.uint32)}
+
+
+def dataset_as_format_2(path: Path, task: Task) -> "Dataset":
+    """The rows that formats 1 and 2 read from a file. Runs that began with them keep them.
+
+    They dropped a file's last row and every time-out, and knew no reward at a goal but the ant's.
     """
+    from fastfocus.datasets import columns, dataset, episodes, loading
+
+    origin, in_maze = loading.origin_of(path), isinstance(task, MazeTask)
+    if origin == "Minari":
+        from fastfocus.datasets import minari_data
+
+        given = minari_data.read_columns(path)
+        kept, last = np.ones_like(given["timeouts"]), given["timeouts"]
+    else:
+        given = columns.read_columns(path)
+        if not {"terminals", "timeouts"} <= given.keys():
+            raise InputError(f"{path} has no 'terminals' or no 'timeouts'.")
+        kept = np.append(~given["timeouts"][:-1], False)
+        last = np.append(~kept[1:], True) | given["terminals"] & (not in_maze)
+    found = episodes.Episodes(kept, given["terminals"], last, np.zeros_like(kept))
+    data = dataset.Dataset.of(given, found, task, origin)
+    data = dataclasses.replace(data, idle_reward=0.0 if in_maze else None)
+    breaks = np.append((data.next_observations[:-1] != data.observations[1:]).any(1), True)
+    return dataclasses.replace(data, last=data.last | breaks, known_as=data.fingerprint())
+
+
+def _resume_point_from_format_1(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Fine-tuning had one environment, and kept neither episode ends nor metrics."""
     if "buffer.rows" not in arrays or "buffer.last" in arrays:
         return arrays
     current = arrays["env.observation"]

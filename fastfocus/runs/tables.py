@@ -2,8 +2,10 @@
 
 import csv
 import io
+import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 
 from fastfocus.errors import InputError
 from fastfocus.files import read_text, replacing
-from fastfocus.runs.migration import FORMAT_1_COLUMNS
+from fastfocus.runs.migration import ADDED_COLUMNS
 
 Row = dict[str, Any]
 
@@ -28,7 +30,7 @@ METRICS = (
 )
 AUDIT_FIGURES = ("gap", "inconsistency", "footprint", "exposure", "score")
 COLUMNS = {
-    "evaluations": (*_LANE, "episodes", "success", "return", "score"),
+    "evaluations": (*_LANE, "episodes", "success", "return", "score", "return_std"),
     "audit": ("seed", "step", "head", *AUDIT_FIGURES, "definition"),
     "mixing": (*_LANE, "ratio", "share", "reward"),
     "pools": (*_LANE, "heads"),
@@ -39,27 +41,43 @@ _TEXT = ("phase", "pool", "mixing", "sweep", "heads", "health", "x", "y", "defin
 _WHOLE = ("seed", "checkpoint", "step", "episodes", "episode", "head")
 
 
+csv.field_size_limit(2**31 - 1)  # The path of a long episode is one cell.
+_FORMULA = re.compile(r"[=+\-@\t\r]")
+
+
 def _parse(column: str, cell: str) -> Any:
     if column in _TEXT:
-        return cell
-    return None if cell == "" else int(cell) if column in _WHOLE else float(cell)
+        return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell
+    if cell == "":
+        return None
+    number = float(cell)
+    if column in _WHOLE and not number.is_integer():
+        raise ValueError(f"{column} is {cell}")
+    return int(number) if column in _WHOLE else number
 
 
 def _cell(value: Any) -> Any:
     # A spreadsheet would run text that starts like a formula.
-    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if is_formula else value
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
 def _lines(rows: Iterable[Iterable[Any]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue().encode()
 
 
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
+def _cells(columns: Sequence[str], rows: Iterable[Row]) -> Iterator[list[Any]]:
+    return ([_cell(row.get(key)) for key in columns] for row in rows)
+
+
+def _replace(path: Path, lines: Iterable[Iterable[Any]]) -> None:
     with replacing(path) as scratch:
-        scratch.write_bytes(_lines([columns, *([row.get(key) for key in columns] for row in rows)]))
+        scratch.write_bytes(_lines(lines))
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    _replace(path, itertools.chain([map(_cell, columns)], _cells(columns, rows)))
 
 
 def as_arrays(rows: Sequence[Row], columns: Sequence[str] | None = None) -> dict[str, np.ndarray]:
@@ -71,50 +89,78 @@ def as_arrays(rows: Sequence[Row], columns: Sequence[str] | None = None) -> dict
 
 
 class Table:
-    """Rows are appended and synced. A line that a crash cut short is not a row.
+    """Rows are appended and synced. A file keeps the columns that it has, in their order.
 
-    A file from an earlier format keeps its columns, and is read as if it had today's.
+    So one from an earlier format, or saved again by another program, is read as if it had today's.
     """
 
-    def __init__(self, folder: Path, name: str) -> None:
+    def __init__(self, folder: Path, name: str, finished: bool = False) -> None:
+        """Unless its run is `finished`, a last line that a crash cut short is not a row."""
         self.path, self.columns = folder / f"{name}.csv", COLUMNS[name]
+        self._finished = finished
 
-    def _stored_columns(self) -> Sequence[str]:
-        if not self.path.exists():
-            return self.columns
-        with self.path.open("rb") as file:
-            header = file.readline()
-        lacking = [key for key in FORMAT_1_COLUMNS if key.encode() not in header]
-        return [key for key in self.columns if key not in lacking]
+    def _fault(self, line: int, cause: str) -> InputError:
+        return InputError(f"{self.path}, line {line}, is not as it was written: {cause}.")
 
-    def read(self) -> list[Row]:
-        if not self.path.exists():
-            return []
+    def _row(self, header: Sequence[str], cells: Sequence[str]) -> Row:
+        if len(cells) != len(header):
+            raise ValueError(f"it has {len(cells)} cells, and the header {len(header)}")
+        stored = ADDED_COLUMNS | dict(zip(header, cells, strict=True))
+        row = {key: _parse(key, stored[key]) for key in self.columns}
+        if row["seed"] is None or row["step"] is None:
+            raise ValueError("it has no seed or no step")
+        if "head" in row:  # pandas writes NaN as an empty cell.
+            row |= {key: float("nan") for key in AUDIT_FIGURES if row[key] is None}
+        return row
+
+    def _stored(self, certain: bool = False) -> tuple[list[str], list[tuple[list[str], Row]]]:
+        """The header, and each row as its cells and as values."""
         text = read_text(self.path)
-        reader = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1]))
+        reader = csv.reader(io.StringIO(text))
+        header, found = next(reader, []), []
+        if lacking := [key for key in self.columns if key not in (*header, *ADDED_COLUMNS)]:
+            mark = next((mark for mark in ";\t|" if len(header) == 1 and mark in header[0]), "")
+            cause = f"its cells are separated by {mark!r}. Save it with commas"
+            raise self._fault(1, cause if mark else f"it has no column '{lacking[0]}'")
+        # A last line with no newline may be whole, or may have been cut anywhere.
+        doubtful = 0 if self._finished or text.endswith("\n") else text.count("\n") + 1
         try:
-            rows = (FORMAT_1_COLUMNS | row for row in reader)
-            return [{key: _parse(key, row[key]) for key in self.columns} for row in rows]
-        except (KeyError, ValueError, TypeError) as error:
-            raise InputError(
-                f"{self.path}, line {reader.line_num}, is not as it was written: {error!r}."
-            ) from None
+            for cells in reader:
+                if any(map(str.strip, cells)) and not (certain and reader.line_num == doubtful):
+                    found.append((cells, self._row(header, cells)))
+        except (ValueError, csv.Error) as error:
+            if reader.line_num != doubtful:
+                raise self._fault(reader.line_num, str(error)) from None
+        return header, found
+
+    def read(self, certain: bool = False) -> list[Row]:
+        """`certain` leaves out a last row whose last cell a crash may have cut."""
+        return [row for _, row in self._stored(certain)[1]] if self.path.exists() else []
+
+    def _ends_with_newline(self) -> bool:
+        with self.path.open("rb") as file:
+            file.seek(max(self.path.stat().st_size - 1, 0))
+            return file.read(1) == b"\n"
 
     def append(self, rows: Sequence[Row]) -> None:
+        """Also removes a cut line, and creates a table that is missing."""
         if not self.path.exists():
             write_csv(self.path, self.columns, rows)
-        elif rows:
-            columns = self._stored_columns()
+            return
+        if not self._ends_with_newline():
+            self.drop(lambda row: False)
+        if rows:
+            with self.path.open(encoding="utf-8-sig") as text:
+                header = next(csv.reader(text))
             with self.path.open("ab") as file:
-                file.write(_lines([row.get(key) for key in columns] for row in rows))
+                file.write(_lines(_cells(header, rows)))
                 file.flush()
                 os.fsync(file.fileno())
 
     def drop(self, unwanted: Callable[[Row], bool]) -> None:
-        """Also removes a cut line, and creates a table that is missing."""
-        rows = self.read()
-        kept = [row for row in rows if not unwanted(row)]
-        if len(kept) < len(rows) or not (
-            self.path.exists() and self.path.read_bytes().endswith(b"\n")
-        ):
-            write_csv(self.path, self._stored_columns(), kept)
+        if not self.path.exists():
+            return
+        header, rows = self._stored()
+        kept = [cells for cells, row in rows if not unwanted(row)]
+        if len(kept) < len(rows) or not self._ends_with_newline():
+            _replace(self.path, [header, *kept])

@@ -6,6 +6,7 @@ import chex
 import flax.struct
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from fastfocus.errors import unknown
 from fastfocus.sim.c_engine import CEngine
@@ -19,6 +20,11 @@ REST_POSE = (0, 0, 0.75, 1, *[0] * 11)
 class Hidden(flax.struct.PyTreeNode):
     goal: jax.Array
     warmstart: jax.Array
+
+
+def overturned(observations: np.ndarray) -> np.ndarray:
+    """Whether the torso's upper side faces the floor."""
+    return np.square(observations[..., 4:6]).sum(-1) > 0.5
 
 
 def resolve_physics(physics: str) -> str:

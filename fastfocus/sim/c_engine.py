@@ -5,16 +5,14 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
 
-from fastfocus.blocks import on_cpu
+from fastfocus.sim.callbacks import on_host
 from fastfocus.sim.model import NEAR_WALLS, POSITIONS, SUBSTEPS, add_wall, ant_spec
 
 # By thread count. Not thread-local: XLA's threads lose their Python state after each callback.
@@ -55,24 +53,13 @@ class CEngine:
         walls: jax.Array,
         active: jax.Array,
     ) -> tuple[jax.Array, jax.Array]:
-        # One array each way: a callback's overhead is per array.
         state = jnp.concatenate([observation, warmstart])
         inputs = jnp.concatenate([state, action, walls.ravel(), active[None]])
-        like = jax.ShapeDtypeStruct(state.shape, state.dtype)
-        if on_cpu():
-            # `pure_callback` copies a large input on the thread pool that it is itself occupying,
-            # and waits for ever if no thread is free. This one reads XLA's buffer in place.
-            state = buffer_callback(self._step_into, like, vmap_method="expand_dims")(inputs)
-        else:
-            state = jax.pure_callback(self._step, like, inputs, vmap_method="expand_dims")
+        state = on_host(self._step, inputs, jax.ShapeDtypeStruct(state.shape, state.dtype))
         return state[: observation.size], state[observation.size :]
 
-    def _step_into(self, _: object, out: Any, packed: Any) -> None:
-        np.asarray(out)[...] = self._step(packed)
-
-    def _step(self, packed: jax.Array) -> np.ndarray:
+    def _step(self, inputs: np.ndarray) -> np.ndarray:
         """Keeps nothing between calls. An ant that is inactive or not finite comes back as NaN."""
-        inputs = np.asarray(packed)
         live = (inputs[..., -1] > 0) & np.isfinite(inputs).all(-1)
         model = movable_wall_model()
         bounds = np.cumsum([POSITIONS, model.nv, model.nv, model.nu])

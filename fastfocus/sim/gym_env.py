@@ -1,128 +1,118 @@
-"""Any registered Gymnasium environment with continuous actions, behind pure `reset` and `step`.
+"""Any registered Gymnasium environment with continuous actions, behind `reset` and `step`."""
 
-A state holds its episode's seed and actions, which decide everything else. Live environments are
-only a cache of where those lead; one that is missing, as after a resume, is rebuilt by replay.
-"""
-
-import collections
-import contextlib
+import dataclasses
 import functools
-import hashlib
-import importlib.util
-import io
-import json
 import threading
-import warnings
-from typing import Any
 
 import flax.struct
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fastfocus.errors import InputError, needs_extra, unknown
+from fastfocus.errors import InputError
+from fastfocus.sim import gym_registry
+from fastfocus.sim.callbacks import on_host
+from fastfocus.sim.gym_episodes import Player
 from fastfocus.sim.interface import State, select
-
-with needs_extra("gym", "Gymnasium environments"):
-    import gymnasium
+from fastfocus.sim.tasks import GymTask
 
 
 class Episode(flax.struct.PyTreeNode):
     seed: jax.Array
-    actions: jax.Array
-
-
-def _make(name: str, options: str, episode_steps: int | None) -> gymnasium.Env[Any, Any]:
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-        if name not in gymnasium.registry and importlib.util.find_spec("gymnasium_robotics"):
-            importlib.import_module("gymnasium_robotics")
-        # Only a registered id: gymnasium.make would import the module in "module:id".
-        if name not in gymnasium.registry:
-            raise unknown("Gymnasium environment", name, gymnasium.registry)
-        try:
-            env = gymnasium.make(
-                name, episode_steps, disable_env_checker=True, **json.loads(options)
-            )
-            env.reset(seed=0)
-        except (AssertionError, TypeError, ImportError, gymnasium.error.Error) as error:
-            cause = str(error) or type(error).__name__
-            if name.startswith("FrankaKitchen") and isinstance(error, AssertionError):
-                cause = "Gymnasium-Robotics fails its own check of joint types on MuJoCo 4.2."
-            raise InputError(f"{name} cannot be started: {cause}") from None
-    return env
+    # Two words that name the state; see gym_episodes.py.
+    trail: jax.Array
 
 
 class GymEnv:
-    def __init__(self, name: str, options: str = "{}", episode_steps: int | None = None) -> None:
-        env = _make(name, options, episode_steps)
-        space = env.action_space
-        if not isinstance(space, gymnasium.spaces.Box) or not space.is_bounded():
-            raise InputError(f"{name} has actions {space}; they must be continuous and bounded.")
+    def __init__(self, task: GymTask) -> None:
+        env, name = gym_registry.make(task), task.id
+        low, high = gym_registry.action_bounds(name, env.action_space)
+        if task.action_limit is not None:
+            low, high = (
+                np.where(np.isfinite(bound), bound, sign * task.action_limit).astype(bound.dtype)
+                for bound, sign in ((low, -1), (high, 1))
+            )
+        if not np.isfinite([low, high]).all():
+            raise InputError(
+                f"{name} has unbounded actions, {env.action_space}, whose range only a --dataset "
+                "can show. Give one, or bound them."
+            )
         if env.spec is None or env.spec.max_episode_steps is None:
             raise InputError(f"{name} has no time limit. Give one with --task.episode-steps.")
-        self.episode_steps: int = env.spec.max_episode_steps
-        self.observation_size: int = gymnasium.spaces.flatdim(env.observation_space)
-        self.action_size: int = space.low.size
+        self.episode_steps = int(env.spec.max_episode_steps)
+        self.observation_size = gym_registry.observation_size(name, env.observation_space)
+        self.action_size = len(low)
+        self._player, self._lock = Player(task, env, low, high), threading.Lock()
         # The environment's own action is centre + radius * ours.
-        self.centre = ((space.high + space.low) / 2).ravel()
-        self.radius = ((space.high - space.low) / 2).ravel()
-        self._recipe = (name, options, self.episode_steps)
-        self._idle = [env]
-        self._live: dict[bytes, list[Any]] = collections.defaultdict(list)
-        self._lock = threading.Lock()
+        self.centre, self.radius = self._player.centre, self._player.radius
+        try:  # Inside a compiled program, its error would come with XLA's tracebacks.
+            _, trail = self._player.reset(0)
+            self._player.step(0, trail, 0, bytes(4 * self.action_size))
+        except Exception as error:
+            raise InputError(
+                f"{name} cannot be stepped: {error!r}. It must follow Gymnasium's interface, with "
+                "one number as its reward."
+            ) from None
+        self.release()
 
     def reset(self, key: jax.Array, active: jax.Array | bool = True) -> State:
-        actions = jnp.zeros((self.episode_steps, self.action_size), jnp.float32)
-        episode = Episode(jax.random.bits(key, dtype=jnp.uint32), actions)
-        return self._reach(episode, jnp.zeros((), jnp.int32), active)
+        episode = Episode(jax.random.bits(key, dtype=jnp.uint32), jnp.zeros(2, jnp.uint32))
+        return self._reach(episode, jnp.zeros((), jnp.int32), jnp.zeros(self.action_size), active)
 
     def step(self, state: State, action: jax.Array, active: jax.Array | bool = True) -> State:
-        episode = state.hidden.replace(actions=state.hidden.actions.at[state.steps].set(action))
-        stepped = self._reach(episode, state.steps + 1, active)
+        stepped = self._reach(state.hidden, state.steps + 1, action, active)
         return select(
             active, stepped.replace(success=jnp.fmax(state.success, stepped.success)), state
         )
 
-    def _reach(self, episode: Episode, steps: jax.Array, active: jax.Array | bool) -> State:
-        like = jax.ShapeDtypeStruct((self.observation_size + 4,), jnp.float32)
-        inputs = (episode.seed, episode.actions, steps, jnp.asarray(active))
-        result = jax.pure_callback(self._serve, like, *inputs, vmap_method="broadcast_all")
-        reward, terminated, truncated, success = result[-4:]
-        return State(result[:-4], reward, terminated > 0, truncated > 0, success, steps, episode)
-
-    def _serve(self, *inputs: jax.Array) -> np.ndarray:
-        seeds, actions, steps, active = map(np.asarray, inputs)
-        results = np.zeros((*active.shape, self.observation_size + 4), np.float32)
+    def recall(self, seed: int, actions: np.ndarray) -> np.ndarray:
+        """The trail of a stored state, which can then be stepped, from its episode's actions."""
         with self._lock:
-            for at in map(tuple, np.argwhere(active)):
-                results[at] = self._play(int(seeds[at]), actions[at][: steps[at]])
-        return results
+            return np.frombuffer(self._player.recall(seed, actions), np.uint32)
 
-    def _play(self, seed: int, actions: np.ndarray) -> np.ndarray:
-        """The outcome of the last of `actions`, or of the reset if there are none."""
-        if not np.isfinite(actions).all():  # A failed lane: keep NaN out of the simulator.
-            return np.r_[np.full(self.observation_size, np.nan), 0, 0, 1, np.nan]
-        history = hashlib.sha256(seed.to_bytes(4) + actions[:-1].tobytes())
-        reward: Any = 0.0
-        terminated = truncated = False
-        if len(actions) and (waiting := self._live.get(history.digest())):
-            env, pending = waiting.pop(), actions[-1:]
-            if not waiting:
-                del self._live[history.digest()]
-        else:
-            env, pending = self._idle.pop() if self._idle else _make(*self._recipe), actions
-            observation, info = env.reset(seed=seed)
-        for action in pending:
-            native = (self.centre + self.radius * action.clip(-1, 1)).reshape(
-                env.action_space.shape
-            )
-            observation, reward, terminated, truncated, info = env.step(native)
-        history.update(actions[-1:].tobytes())
-        (self._idle if terminated or truncated else self._live[history.digest()]).append(env)
-        success = info.get("success", info.get("is_success", np.nan))
-        flat = gymnasium.spaces.flatten(env.observation_space, observation)
-        return np.append(flat, [reward, terminated, truncated and not terminated, success])  # type: ignore[arg-type]
+    def release(self) -> None:
+        with self._lock:
+            self._player.release()
+
+    def _reach(
+        self, episode: Episode, steps: jax.Array, action: jax.Array, active: jax.Array | bool
+    ) -> State:
+        """The state after `steps` steps, of which `action` is the last."""
+        words = jnp.array([active, steps, episode.seed], jnp.uint32)
+        action = jnp.asarray(action, jnp.float32).reshape(self.action_size)
+        inputs = jnp.concatenate([words, episode.trail, action.view(jnp.uint32)])
+        like = jax.ShapeDtypeStruct((self.observation_size + 6,), jnp.uint32)
+        result = on_host(self._serve, inputs, like)
+        numbers, episode = result[2:].view(jnp.float32), episode.replace(trail=result[:2])
+        reward, terminated, truncated, success = numbers[-4:]
+        return State(numbers[:-4], reward, terminated > 0, truncated > 0, success, steps, episode)
+
+    def _serve(self, inputs: np.ndarray) -> np.ndarray:
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        results = np.zeros((len(rows), self.observation_size + 6), np.uint32)
+        numbers = results[:, 2:].view(np.float32)
+        with self._lock:
+            for at in np.flatnonzero(rows[:, 0]):
+                steps, seed = rows[at, 1:3].tolist()
+                outcome, trail = (
+                    self._player.step(
+                        seed, rows[at, 3:5].tobytes(), steps - 1, rows[at, 5:].tobytes()
+                    )
+                    if steps
+                    else self._player.reset(seed)
+                )
+                results[at, :2] = np.frombuffer(trail, np.uint32)
+                numbers[at, :-4], numbers[at, -4:] = outcome[0], outcome[1:]
+        return results.reshape(*inputs.shape[:-1], -1)
 
 
-# One adapter for each environment, so that its compiled programs and idle copies are reused.
-gym_env = functools.lru_cache(maxsize=8)(GymEnv)
+@functools.lru_cache(maxsize=8)
+def _adapter(task: GymTask, registration: int) -> tuple[GymEnv, object]:
+    """The spec is held so that its `id` is not given to another."""
+    return GymEnv(task), gym_registry.spec_of(task.id)
+
+
+def gym_env(task: GymTask, episode_steps: int | None = None) -> GymEnv:
+    """One for each registration, so that its compiled programs and idle copies are reused."""
+    task = dataclasses.replace(task, episode_steps=episode_steps or task.episode_steps)
+    return _adapter(task, id(gym_registry.spec_of(task.id)))[0]

@@ -31,6 +31,11 @@ class State(flax.struct.PyTreeNode):
     def done(self) -> jax.Array:
         return self.terminated | self.truncated
 
+    @property
+    def broken(self) -> jax.Array:
+        """The simulator gave NaN or infinity, or was given it as an action."""
+        return ~(jnp.isfinite(self.observation).all(-1) & jnp.isfinite(self.reward))
+
 
 class Env(Protocol):
     """Pure `reset` and `step` for one episode. Actions lie in [-1, 1].

@@ -1,8 +1,8 @@
 """A maze as a grid of cells."""
 
-import collections
 import dataclasses
 import functools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,9 @@ from fastfocus.files import read_text
 CELL = 4.0
 WALL_HEIGHT = 2.0
 GOAL_RADIUS = 0.5
+# An ant covers at most about 0.4 m in a step, so a longer move is a reset.
+LONGEST_STRIDE = 1.5
+MAX_SIDE = 256
 NEIGHBOURS = ((0, 1), (1, 0), (0, -1), (-1, 0))
 
 
@@ -28,6 +31,9 @@ class Maze:
 
     @classmethod
     def read(cls, path: Path) -> "Maze":
+        too_large = f"{path} is too large: a maze may have {MAX_SIDE} rows of {MAX_SIDE} cells."
+        if path.is_file() and path.stat().st_size > 16 * MAX_SIDE**2:
+            raise InputError(too_large)
         lines = enumerate(map(str.strip, read_text(path).splitlines()), start=1)
         numbered = [(number, line) for number, line in lines if line]
         for number, line in numbered:
@@ -41,6 +47,8 @@ class Maze:
                     f"but the first row has {len(numbered[0][1])}."
                 )
         maze = cls(tuple(line for _, line in numbered))
+        if max(maze.walls.shape) > MAX_SIDE:
+            raise InputError(too_large)
         for mark in "SG":
             if (count := len(maze.cells(mark))) != 1:
                 raise InputError(f"{path}: a maze needs exactly one {mark}; this has {count}.")
@@ -64,7 +72,7 @@ class Maze:
 
     def cells(self, marks: str) -> np.ndarray:
         """The (n, 2) cells that carry any of `marks`."""
-        return np.argwhere([[mark in marks for mark in row] for row in self.rows])
+        return np.argwhere(np.isin([list(row) for row in self.rows], list(marks)))
 
     def centre(self, cell: Any) -> Any:
         """The xy of cells' centres, for NumPy and JAX arrays alike."""
@@ -77,14 +85,14 @@ class Maze:
 
     def distances(self, cell: np.ndarray) -> np.ndarray:
         """Steps from every cell to `cell` by breadth-first search; inf where there is no way."""
-        distance = np.full(self.walls.shape, np.inf)
-        distance[tuple(cell)] = 0
-        frontier = collections.deque([tuple(cell)])
-        while frontier:
-            row, column = frontier.popleft()
-            for down, right in NEIGHBOURS:
-                beside = (row + down, column + right)
-                if not self.walls[beside] and np.isinf(distance[beside]):
-                    distance[beside] = distance[row, column] + 1
-                    frontier.append(beside)
-        return distance
+        width, floor = self.walls.shape[1], (~self.walls).ravel().tolist()
+        moves = [down * width + right for down, right in NEIGHBOURS]
+        reached = [int(cell[0] * width + cell[1])]
+        distance = [math.inf] * len(floor)
+        distance[reached[0]] = 0
+        for here in reached:  # It grows as it is read.
+            for beside in (here + move for move in moves):
+                if floor[beside] and distance[beside] == math.inf:
+                    distance[beside] = distance[here] + 1
+                    reached.append(beside)
+        return np.reshape(distance, self.walls.shape).astype(float)

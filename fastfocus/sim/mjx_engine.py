@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from fastfocus.blocks import on_cpu
+from fastfocus import blocks
 from fastfocus.sim.contacts import nearest_contacts
 from fastfocus.sim.model import POSITIONS, SUBSTEPS, ant_spec
 
@@ -142,13 +142,13 @@ def _step_in_blocks(ants: _Ant) -> tuple[jax.Array, jax.Array]:
     size = min(count, _CPU_BLOCK)
     # Active ants first, and the last one repeated to fill its block.
     order = jnp.argsort(~ants.active, stable=True)
-    blocks = jnp.pad(order, (0, -count % size), mode="edge").reshape(-1, size)
+    groups = jnp.pad(order, (0, -count % size), mode="edge").reshape(-1, size)
 
     def block(
         index: jax.Array, stepped: tuple[jax.Array, jax.Array]
     ) -> tuple[jax.Array, jax.Array]:
-        results = jax.vmap(_step)(jax.tree.map(lambda x: x[blocks[index]], ants))
-        return jax.tree.map(lambda old, new: old.at[blocks[index]].set(new), stepped, results)
+        results = jax.vmap(_step)(jax.tree.map(lambda x: x[groups[index]], ants))
+        return jax.tree.map(lambda old, new: old.at[groups[index]].set(new), stepped, results)
 
     return jax.lax.fori_loop(
         0, -(-ants.active.sum() // size), block, (ants.observation, ants.warmstart)
@@ -171,7 +171,7 @@ def mjx_engine(
     active: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
     ant = _Ant(observation, warmstart, action, walls, active)
-    if not on_cpu():
+    if not blocks.on_cpu():
         return _step(ant)
     observations, warmstarts = _step_in_blocks(jax.tree.map(lambda x: x[None], ant))
     return observations[0], warmstarts[0]

@@ -1,6 +1,8 @@
 """Tasks by name: the ant mazes, a user's own maze, and Gymnasium's environments."""
 
 import dataclasses
+import importlib.util
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -57,10 +59,14 @@ class GymTask:
     id: str
     options: str = "{}"
     episode_steps: int | None = None
+    # Gymnasium's own wrappers around it, innermost first, as JSON pairs of name and arguments.
+    wrappers: str = "[]"
+    # The size of the largest action, where the environment leaves one unbounded.
+    action_limit: float | None = None
 
     def score(self, episode_return: float) -> float | None:
         """D4RL's normalised score, for the tasks that have one."""
-        if ends := LOCOMOTION.get(self.id.partition("-")[0]):
+        if ends := LOCOMOTION.get(self.id.rpartition("-v")[0]):
             return 100 * (episode_return - ends[0]) / (ends[1] - ends[0])
         return None
 
@@ -68,32 +74,53 @@ class GymTask:
 Task = MazeTask | GymTask
 
 
-def find_task(name: str) -> Task:
+def is_maze(task: Task) -> bool:
+    """One of ours, or one of Gymnasium-Robotics' with a reward only at the goal."""
+    if isinstance(task, MazeTask):
+        return True
+    return (
+        bool(re.match("(Ant|Point)Maze", task.id))
+        and "dense" not in (task.id + task.options).lower()
+    )
+
+
+def _gymnasium_id(name: str) -> str | None:
+    if importlib.util.find_spec("gymnasium"):
+        from fastfocus.sim.gym_registry import registered
+
+        if found := registered(name):
+            return found
+    # Starting it will name the nearest id, or the package that is missing.
+    return name if re.search(r"-v\d+$", name) and not name.startswith("antmaze") else None
+
+
+def find_task(name: str | os.PathLike[str]) -> Task:
     """By name, with or without D4RL's `-v2`; by the path of a `.txt` maze; or by Gymnasium id."""
-    if name.lower().endswith(".txt") or Path(name).is_file():
-        maze = Maze.read(Path(name))
-        goals = "gG" if len(maze.cells("g")) else ANYWHERE
-        return MazeTask(Path(name).stem, maze, 1000, ANYWHERE, goals)
-    short = name.removesuffix("-v2")
+    name = os.fspath(name)
+    short, path = name.removesuffix("-v2"), Path(name).expanduser()
     if short in MAZE_TASKS:
         layout, *rest = MAZE_TASKS[short]
         return MazeTask(short, Maze.read(ENVS / "mazes" / f"{layout}.txt"), *rest)  # type: ignore[arg-type]
     if match := D4RL_LOCOMOTION.fullmatch(name):
         (robot,) = (robot for robot in LOCOMOTION if robot.lower() == match[1])
         return GymTask(short, f"{robot}-v4")
-    if name.startswith("antmaze") or not re.search(r"-v\d+$", name):
-        raise unknown("environment", name, MAZE_TASKS)
-    return GymTask(name, name)
+    if path.suffix.lower() != ".txt":
+        if found := _gymnasium_id(name):
+            return GymTask(found, found)
+        if not path.is_file():
+            raise unknown("environment", name, MAZE_TASKS)
+    maze = Maze.read(path)
+    return MazeTask(path.stem, maze, 1000, ANYWHERE, "gG" if len(maze.cells("g")) else ANYWHERE)
 
 
 def describe(task: Task) -> dict[str, Any]:
     """Plain data from which `from_description` rebuilds the task, with no other file."""
     fields = dataclasses.asdict(task)
-    if not isinstance(task, MazeTask):
-        return fields
-    return {name: x for name, x in fields.items() if x is not False} | {
-        "maze": list(task.maze.rows)
-    }
+    if isinstance(task, MazeTask):
+        fields["maze"] = list(task.maze.rows)
+    # Cached data is named by this, so fields that were added later appear only when they are set.
+    later = {"fixed_goal": False, "navigate": False, "wrappers": "[]", "action_limit": None}
+    return {name: x for name, x in fields.items() if name not in later or x != later[name]}
 
 
 def from_description(fields: dict[str, Any]) -> Task:
@@ -107,7 +134,7 @@ def build_env(task: Task, rules: settings.Task, physics: str = "auto", threads: 
     if isinstance(task, GymTask):
         from fastfocus.sim.gym_env import gym_env
 
-        return gym_env(task.id, task.options, rules.episode_steps or task.episode_steps)
+        return gym_env(task, rules.episode_steps)
     from fastfocus.sim.antmaze import AntMaze, make_engine
 
     steps = rules.episode_steps or task.episode_steps
@@ -120,6 +147,13 @@ def build_env(task: Task, rules: settings.Task, physics: str = "auto", threads: 
     return AntMaze(task.maze, make_engine(physics, threads), steps, goal)
 
 
+def require_ant_maze(task: Task, **chosen: bool) -> None:
+    """Refuses the options that were `chosen`, in any other task."""
+    for option, is_chosen in chosen.items():
+        if is_chosen and not isinstance(task, MazeTask):
+            raise InputError(f"--{option} applies only in the ant mazes, not in {task.name}.")
+
+
 def make_env(
     name: str, physics: str = "auto", *, goal: str = "d4rl", episode_steps: int | None = None
 ) -> "Env":
@@ -127,4 +161,8 @@ def make_env(
     if goal not in ("d4rl", "wsrl"):
         raise unknown("goal", goal, ("d4rl", "wsrl"))
     rules = settings.Task(goal=goal, episode_steps=episode_steps)  # type: ignore[arg-type]
-    return build_env(find_task(name), rules, physics)
+    if episode_steps is not None and episode_steps < 1:
+        raise InputError(f"episode_steps must be at least 1, not {episode_steps}.")
+    task = find_task(name)
+    require_ant_maze(task, physics=physics == "mjx", goal=goal != settings.Task.goal)
+    return build_env(task, rules, physics)

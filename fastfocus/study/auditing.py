@@ -14,6 +14,7 @@ from fastfocus.config.declaring import MAX_COUNT
 from fastfocus.config.loading import flatten, override
 from fastfocus.config.options import Options
 from fastfocus.config.settings import Config, Definition, Focus
+from fastfocus.datasets.dataset import Dataset
 from fastfocus.errors import InputError
 from fastfocus.files import short_hash
 from fastfocus.focus.footprints import Audit, intervals
@@ -21,16 +22,19 @@ from fastfocus.loop import devices
 from fastfocus.randomness import Stream
 from fastfocus.reporting import audit_tables
 from fastfocus.reporting.display import Display
-from fastfocus.reporting.results import metric_of
-from fastfocus.reporting.statistics import Estimate
+from fastfocus.reporting.measures import Measure
+from fastfocus.reporting.statistics import Estimate, Sample
 from fastfocus.runs import snapshots
-from fastfocus.runs.folder import Paths, side_folder
+from fastfocus.runs.folder import Paths
 from fastfocus.runs.lane import Lane
+from fastfocus.runs.outputs import Output
+from fastfocus.runs.pooling import agree, grouped
 from fastfocus.runs.snapshots import Snapshot, Source
 from fastfocus.runs.tables import AUDIT_FIGURES, Row, as_arrays, write_csv
 from fastfocus.study import persistence as lasting
 from fastfocus.study.auditor import Auditor, audit_rows
 from fastfocus.study.bench import Bench
+from fastfocus.study.data_needs import require_returns
 from fastfocus.study.scoring import Scorer
 from fastfocus.study.sources import config_of, data_for, pretrained_alike
 
@@ -64,7 +68,7 @@ class _Finding:
             row |= {f"target_{name}": getattr(self.target, name)[head] for name in AUDIT_FIGURES}
         return rows
 
-    def table_row(self, metric: str, result: float | None) -> Row:
+    def table_row(self, metric: str, result: Sample) -> Row:
         seed, step = self.snapshot.lane.seed, self.snapshot.step
         return audit_tables.checkpoint_row(seed, step, self.audit, metric, result) | {
             "CV": Estimate(float(self.audit.cv), *self.cv_ends),
@@ -99,15 +103,14 @@ def _evaluations(bench: Bench, sources: Sequence[Source]) -> dict[Snapshot, Row]
     return found | dict(zip(lacking, (row for rows, _ in played for row in rows), strict=True))
 
 
-def _auditor(source: Source, given: Row, samples: int | str, changes: Row) -> Auditor:
+def _auditor(source: Source, dataset: Dataset, samples: int | str, changes: Row) -> Auditor:
     changes = changes | {
         "focus.samples": MAX_COUNT if samples == "all" else samples,
         "physics": "auto",
     }
     # The run's own pools and rules may be a user's, which this process does not know.
-    config = check(override(config_of(source), changes | {"pools": "all", "mixing": "none"}))
-    dataset, _ = data_for(source, given)
-    bench = Bench(config, dataset.task)
+    changes |= {"pools": "all", "mixing": "none", "sweep": ()}
+    bench = Bench(check(override(config_of(source, dataset.task), changes)), dataset.task)
     return Auditor(bench, bench.take_data(dataset))
 
 
@@ -123,16 +126,13 @@ def _grouped(
     sources: Sequence[Source], steps: Sequence[int | str], changes: Row
 ) -> list[list[Source]]:
     """The checkpoints at `steps`, in groups that share networks, data and definition."""
-    groups: list[list[Source]] = []
+    chosen = []
     for source in sources:
         config = override(config_of(source), {"checkpoints": steps or "all"})
-        wanted = fork_steps(config, sorted({each.step for each in source.snapshots}))
-        chosen = tuple(each for each in source.snapshots if each.step in wanted)
-        group = next((each for each in groups if _audited_alike(each[0], source, changes)), None)
-        if group is None:
-            groups.append(group := [])
-        group.append(dataclasses.replace(source, snapshots=chosen))
-    return groups
+        wanted = set(fork_steps(config, sorted({each.step for each in source.snapshots})))
+        own = tuple(each for each in source.snapshots if each.step in wanted)
+        chosen.append(dataclasses.replace(source, snapshots=own))
+    return grouped(chosen, lambda source, group: _audited_alike(group[0], source, changes))
 
 
 def _run_columns(sources: Sequence[Source]) -> dict[Snapshot, Row]:
@@ -145,17 +145,22 @@ def _run_columns(sources: Sequence[Source]) -> dict[Snapshot, Row]:
     }
 
 
-def _print(display: Display, table: list[Row], metric: str, auditor: Auditor) -> None:
+def _print(display: Display, table: list[Row], measure: Measure, auditor: Auditor) -> None:
     samples, definition = int((auditor.rows >= 0).sum()), auditor.definition
     table = sorted(table, key=lambda row: (row["run"], row["seed"], row["step"]))
     if len({row["run"] for row in table}) == 1:
         table = [{key: value for key, value in row.items() if key != "run"} for row in table]
     note = f"CV has a 95% bootstrap interval over the {samples:,} calibration rows."
     display.console.print(audit_tables.each_checkpoint(table, definition, note))
-    # A seed that is in two of the runs counts once.
-    once = {(row["seed"], row["step"]): row | {"CV": row["CV"].value} for row in table}
+    # A checkpoint that is in two of the runs counts once. Two that differ are not one seed.
+    once: dict[tuple[int, int], Row] = {}
+    for row in table:
+        first = once.setdefault((row["seed"], row["step"]), row | {"CV": row["CV"].value})
+        if not agree([first["mean footprint"]], [row["mean footprint"]]):
+            display.say(f"Seed {row['seed']} differs between the runs, so they are not pooled.")
+            return
     if len({seed for seed, _ in once}) > 1:
-        display.console.print(audit_tables.over_seeds(list(once.values()), metric, definition))
+        display.console.print(audit_tables.over_seeds(list(once.values()), measure, definition))
 
 
 def audit_checkpoints(
@@ -184,33 +189,50 @@ def audit_checkpoints(
     groups = _grouped(snapshots.find(paths), checkpoints, changes)
     run_of = _run_columns([source for group in groups for source in group])
     asked = [[each.path for each in run_of], dataset, env, samples, *changes.values()]
-    folder = side_folder(out or Path("runs", f"audit-{short_hash(asked)}"))
+    subject, names = short_hash(asked), ["audit.csv", "persistence.csv"]
+    output = Output(out or Path("runs", f"audit-{subject}"), "audit", adopted=[] if out else names)
+    output.require_free(*names[: 1 + persistence])
+
+    def publish(name: str, rows: list[Row]) -> None:
+        with output.writing(subject) as scratch:
+            write_csv(scratch / name, list(rows[0]), rows)
+
     heads: list[Row] = []
-    continued: list[Row] = []
+    auditors = []
     for group in groups:
-        auditor = _auditor(group[0], {"dataset": dataset, "env": env}, samples, changes)
+        data, _ = data_for(group[0], {"dataset": dataset, "env": env})
+        for warning in data.warnings:
+            display.say(f"Warning: {warning}")
+        auditor = _auditor(group[0], data, samples, changes)
+        if persistence:
+            require_returns(auditor.bench.config, data, pretrains=True)
         saved = [each for source in group for each in source.snapshots]
         table = []
         with display.progress("Auditing", len(saved), "checkpoints") as show:
             show(0)
             evaluations = _evaluations(auditor.bench, group)
-            metric = metric_of(list(evaluations.values()))
+            measure = Measure.of(data.task, list(evaluations.values()))
             for finding in _findings(auditor, saved):
-                run, result = run_of[finding.snapshot], evaluations[finding.snapshot][metric]
+                run, result = (
+                    run_of[finding.snapshot],
+                    measure.sample(evaluations[finding.snapshot]),
+                )
                 heads += [row | run for row in finding.head_rows(auditor.definition)]
-                table.append(run | finding.table_row(metric, result))
+                table.append(run | finding.table_row(measure.name, result))
                 show(len(table))
-        write_csv(folder / "audit.csv", list(heads[0]), heads)
-        _print(display, table, metric, auditor)
-        if persistence:
-            updates = len(saved) * lasting.HORIZONS[-1]
-            with display.progress("Continuing", updates, "updates") as show:
-                show(0)
-                rows = [run_of[each] | row for each, row in lasting.measure(auditor, saved, show)]
-            continued += rows
-            write_csv(folder / "persistence.csv", list(rows[0]), continued)
-            display.console.print(audit_tables.persistence(rows, auditor.definition))
-    if not persistence:
+        _print(display, table, measure, auditor)
+        auditors += [(auditor, saved)] * persistence
+    publish("audit.csv", heads)
+    continued: list[Row] = []
+    for auditor, saved in auditors:
+        with display.progress("Continuing", len(saved) * lasting.HORIZONS[-1], "updates") as show:
+            show(0)
+            rows = [run_of[each] | row for each, row in lasting.measure(auditor, saved, show)]
+        continued += rows
+        display.console.print(audit_tables.persistence(rows, auditor.definition))
+    if persistence:
+        publish("persistence.csv", continued)
+    else:
         display.say("A ranking can change within a few updates; --persistence measures how fast.")
-    display.say(f"Written to {folder}")
-    return AuditResult(folder, as_arrays(heads), as_arrays(continued) if continued else {})
+    display.say(f"Written to {output.folder}")
+    return AuditResult(output.folder, as_arrays(heads), as_arrays(continued) if continued else {})

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ from fastfocus.loop.lanes import Layout
 from fastfocus.runs.snapshots import Snapshot
 from fastfocus.runs.tables import AUDIT_FIGURES, Row
 from fastfocus.study.bench import Bench, TrainingData, size_of
+from fastfocus.study.stopping import pieces
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,20 +26,50 @@ class _Auditing:
     networks: Networks
     definition: Definition
 
-    def sums(self, model: Model, dataset: jax.Array, rows: jax.Array) -> jax.Array:
-        sums = functools.partial(group_sums, self.networks, self.definition)
-        return lane_by_lane(sums)(model, dataset, rows)
+    def add(
+        self,
+        total: jax.Array,
+        model: Model,
+        dataset: jax.Array,
+        rows: jax.Array,
+        first: jax.Array,
+        count: jax.Array,
+    ) -> jax.Array:
+        """Adds to `total` the `group_sums` of `count` blocks of rows."""
+        return lane_by_lane(self._add)(total, model, dataset, rows, first, count)
+
+    def _add(
+        self,
+        total: jax.Array,
+        model: Model,
+        dataset: jax.Array,
+        rows: jax.Array,
+        first: jax.Array,
+        count: jax.Array,
+    ) -> jax.Array:
+        sums = functools.partial(group_sums, self.networks, self.definition, model, dataset)
+        return jax.lax.fori_loop(
+            first, first + count, lambda at, x: x + sums(rows[at][None]), total
+        )
 
 
 class Auditor:
-    def __init__(self, bench: Bench, data: TrainingData) -> None:
+    def __init__(
+        self, bench: Bench, data: TrainingData, check: Callable[[], None] = lambda: None
+    ) -> None:
+        """`check` is called every few seconds, and may raise to give up."""
         self.bench, self.data, self.definition = bench, data, bench.config.focus.definition
         self.rows = calibration_rows(data.rows.shape[0], bench.config.focus.samples)
+        self._check = check
 
     def sums(self, layout: Layout, models: Model, lanes: int) -> np.ndarray:
         """`group_sums` for each lane."""
-        program = layout.map(_Auditing(self.bench.networks, self.definition), "sums", 1)
-        return layout.get(program(models, self.data.rows.on(layout).rows, self.rows), lanes)
+        add = layout.map(_Auditing(self.bench.networks, self.definition), "add", 2)
+        total: Any = layout.put(np.zeros((1, 3, self.bench.config.agent.heads, GROUPS), np.float32))
+        dataset = self.data.rows.on(layout).rows
+        for first, count in pieces(len(self.rows), self._check):
+            total = jax.block_until_ready(add(total, models, dataset, self.rows, first, count))
+        return layout.get(total, lanes)
 
     def audit(self, layout: Layout, models: Model, lanes: int) -> list[Audit]:
         return [Audit.of(sums, self.rows) for sums in self.sums(layout, models, lanes)]

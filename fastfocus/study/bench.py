@@ -8,11 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from fastfocus import memory
+from fastfocus import blocks, memory
 from fastfocus.agents.learner import Learner
 from fastfocus.agents.networks import Scaling
 from fastfocus.agents.registry import make_algorithm
-from fastfocus.blocks import on_cpu
 from fastfocus.config.settings import Config
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.errors import InputError
@@ -20,7 +19,7 @@ from fastfocus.loop import devices
 from fastfocus.loop.lanes import Layout, SharedRows, split_evenly
 from fastfocus.runs.snapshots import Snapshot
 from fastfocus.sim.interface import Env
-from fastfocus.sim.tasks import GymTask, MazeTask, Task, build_env
+from fastfocus.sim.tasks import GymTask, Task, build_env
 from fastfocus.transitions import Rewards
 
 _ACTION_LIMIT = 0.99999
@@ -29,6 +28,9 @@ OVERHEAD_BYTES = 1.2e9
 # A CPU device runs its lanes one after another, so a wider wave would only hold more memory.
 _CPU_LANES_PER_DEVICE = 16
 _CPU_WAVE_BYTES = 2.5e9
+# Each wave costs some saves, which past this many would outweigh the work of small lanes.
+_CPU_WAVES = 100
+_GYM_ENVIRONMENT_BYTES = 300_000
 
 
 def size_of(tree: Any) -> int:
@@ -70,7 +72,7 @@ class Bench:
 
     def free_bytes(self, data_bytes: float) -> float:
         """What is left for lanes, on the host or on each accelerator."""
-        if on_cpu():
+        if blocks.on_cpu():
             total, used = memory.host_bytes(), OVERHEAD_BYTES + data_bytes
         else:
             total, used = jax.local_devices()[0].memory_stats()["bytes_limit"], data_bytes
@@ -78,30 +80,40 @@ class Bench:
         memory.require("The program with its dataset", used, total, "Use less data or more memory.")
         return -devices.largest(used - total)[0]
 
-    def wave_size(self, what: str, lane_bytes: float, data_bytes: float, least: int = 1) -> int:
-        """How many lanes to run at once. It is an error if `least` do not fit."""
+    def wave_size(
+        self, what: str, lanes: int, lane_bytes: float, data_bytes: float, least: int = 1
+    ) -> int:
+        """How many of `lanes` to run at once. It is an error if `least` do not fit."""
         free, count = self.free_bytes(data_bytes), jax.device_count()
-        memories = jax.process_count() if on_cpu() else count
+        memories = jax.process_count() if blocks.on_cpu() else count
         needed = lane_bytes * -(-least // memories)
         memory.require(what, needed, free, "Make it smaller, or use more memory.")
         fit = int(free // lane_bytes) * memories
-        if not on_cpu():
+        if not blocks.on_cpu():
             return fit
-        worthwhile = max(min(_CPU_LANES_PER_DEVICE, int(_CPU_WAVE_BYTES / count // lane_bytes)), 1)
+        each = max(_CPU_LANES_PER_DEVICE, lanes // (_CPU_WAVES * count))
+        worthwhile = max(min(each, int(_CPU_WAVE_BYTES / count // lane_bytes)), 1)
         return min(fit // count * count or fit, worthwhile * count)
 
     def snapshot_waves(
         self, snapshots: Sequence[Snapshot], lane_bytes: float, data_bytes: float = 0
     ) -> Iterator[tuple[Layout, Sequence[Snapshot]]]:
         """As many at once as fit, in one layout so that their program compiles once."""
-        most = self.wave_size("One checkpoint", lane_bytes, data_bytes)
+        most = self.wave_size("One checkpoint", len(snapshots), lane_bytes, data_bytes)
         waves = split_evenly(snapshots, most, jax.device_count())
         for wave in waves:
             yield self.layout(len(waves[0])), wave
 
     def episode_bytes(self) -> int:
         """An estimate, for one episode that is being played."""
-        return 50_000 + 8 * self.env.episode_steps * self.env.action_size
+        if isinstance(self.task, GymTask):
+            return _GYM_ENVIRONMENT_BYTES
+        return 50_000 + 64 * self.env.episode_steps
+
+    def release_episodes(self) -> None:
+        """Gives up any that are being played on the host."""
+        if isinstance(self.task, GymTask):
+            self.env.release()  # type: ignore[attr-defined]
 
     def take_data(self, data: Dataset) -> TrainingData:
         """Turns `data` into what learners see, in place so that it is held once."""
@@ -111,14 +123,16 @@ class Bench:
             if not (spread := float(np.ptp(data.episode_returns()))):
                 raise InputError("task.reward_by_returns needs episodes whose returns differ.")
             scale /= spread
-        rewards = Rewards(
-            scale, config.task.reward_bias, config.agent.discount, isinstance(self.task, MazeTask)
+        rewards = data.transform(scale, config.task.reward_bias, config.agent.discount)
+        known = data.disorder is None
+        columns.returns[:] = (
+            data.returns(scale, rewards.bias, rewards.discount) if known else -np.inf
         )
-        columns.returns[:] = data.returns(scale, rewards.bias, rewards.discount)
         columns.rewards[:] = rewards(data.rewards)
         columns.offline[:] = 1
         if isinstance(self.task, GymTask):
-            columns.actions[:] = (data.actions - self.env.centre) / self.env.radius  # type: ignore[attr-defined]
+            centre, radius = self.env.centre, self.env.radius  # type: ignore[attr-defined]
+            columns.actions[:] = (data.actions - centre) / np.where(radius > 0, radius, 1)
         np.clip(data.actions, -_ACTION_LIMIT, _ACTION_LIMIT, out=data.actions)
         mean, std = np.zeros(data.observation_size), np.ones(data.observation_size)
         if config.agent.standardize:
@@ -126,4 +140,4 @@ class Bench:
             squares = np.einsum("ij,ij->j", data.observations, data.observations, dtype=np.float64)
             std = np.sqrt(np.maximum(squares / len(data) - mean**2, 0)) + 1e-3
         scaling = Scaling(mean.astype(np.float32), std.astype(np.float32))  # type: ignore[arg-type]
-        return TrainingData(SharedRows(data.rows, data.breaks()), rewards, scaling)
+        return TrainingData(SharedRows(data.rows, data.last), rewards, scaling)

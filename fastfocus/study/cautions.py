@@ -6,7 +6,7 @@ from fastfocus.datasets import d4rl
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.runs import code
 from fastfocus.runs.compatibility import Request
-from fastfocus.runs.folder import Run
+from fastfocus.runs.folder import FORMAT, Run
 
 
 def _other_code(run: Run, passed_over: Run | None, request: Request) -> Iterator[str]:
@@ -24,7 +24,7 @@ def _other_code(run: Run, passed_over: Run | None, request: Request) -> Iterator
             f"Since this run was stored, {code.in_words(changed)} has changed. Its results are "
             "not pooled with those of any other version."
         )
-    elif run.manifest.first_format == 1:
+    elif run.manifest.first_format < FORMAT:
         yield (
             "An earlier release began this run. The code has changed since, but its learners and "
             "rules give the same numbers."
@@ -45,4 +45,7 @@ def cautions(
             f"Fine-tuning ends at step {online.steps:,}, before its first update at step "
             f"{online.first_update:,}. Raise --online.steps, or lower --online.warmup."
         )
+    task = request.manifest.task
+    if (request.manifest.config.task.episode_steps or task.episode_steps or 0) >= 100_000:
+        yield "An episode can last 100,000 steps or more. --task.episode-steps shortens it."
     yield from _other_code(run, passed_over, request)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import json
 import os
 from pathlib import Path
 
@@ -13,16 +12,17 @@ from fastfocus.config import settings
 from fastfocus.config.checking import check
 from fastfocus.config.loading import override
 from fastfocus.config.options import Options
-from fastfocus.datasets import checks, d4rl, generating, walker
+from fastfocus.datasets import checks, generating, walker
 from fastfocus.datasets.loading import choose_task, locate, read_dataset
 from fastfocus.errors import InputError
-from fastfocus.files import writable_folder
+from fastfocus.files import is_writable, one_writer, writable_folder
 from fastfocus.loop import walker as walker_training
 from fastfocus.loop.lanes import take
 from fastfocus.reporting.display import Display
 from fastfocus.runs import snapshots
+from fastfocus.sim.antmaze import overturned
 from fastfocus.sim.model import ACTION_SECONDS
-from fastfocus.sim.tasks import MazeTask, Task, build_env, find_task
+from fastfocus.sim.tasks import MazeTask, Task, build_env, find_task, require_ant_maze
 from fastfocus.study.bench import Bench
 from fastfocus.study.launch import Launch
 from fastfocus.study.sources import config_of, policies, task_of
@@ -46,7 +46,7 @@ def _saved_policy(path: Path, env: str | None) -> tuple[Task, generating.Source]
 
 def _collector(policy: str, env: str | None) -> tuple[Task, generating.Source]:
     if policy not in ("walker", "random") and not policy.endswith(".npz"):
-        return _saved_policy(Path(policy), env)
+        return _saved_policy(Path(policy).expanduser(), env)
     task = find_task(env or _DEFAULT_ENV)
     if policy == "random":
         return task, generating.random_source(
@@ -81,18 +81,20 @@ def generate_dataset(
         task, source = _collector(os.fspath(policy), env)
         if noise is None and isinstance(task, MazeTask):
             config = override(config, {"data.noise": settings.Data.noise})
-        if linger is not None and not isinstance(task, MazeTask):
-            raise InputError(f"--linger applies only in the ant mazes, not in {task.name}.")
+        require_ant_maze(
+            task,
+            linger=linger is not None,
+            physics=physics == "mjx",
+            goal=goal != settings.Task.goal,
+        )
         recipe = generating.Recipe(task, config.data, config.task.goal, source)
-        with launch.generating(recipe) as report:
-            path = Path(out).expanduser() if out else generating.cached(recipe, report)
-            if not path.exists():
-                writable_folder(path.parent)
-                generating.write(recipe, path, report)
-        if d4rl.read_notes(path).get("recipe") != json.dumps(recipe.description()):
+        path = Path(out).expanduser() if out else recipe.cache_path()
+        if not (out or generating.recipe_of(path) or is_writable(path.parent)):
             raise InputError(
-                f"{path} exists and holds something else. Remove it, or use another --out."
+                f"Cannot write to the cache, {path.parent}. Give --out, or set FASTFOCUS_CACHE."
             )
+        with launch.generating(recipe) as report:
+            generating.generate(recipe, path, report, ours=not out)
         launch.display.say(f"{config.data.rows:,} generated rows of {task.name} are in {path}")
     return path
 
@@ -101,9 +103,22 @@ def generate_dataset(
 class Inspection:
     transitions: int
     rewarded: int
+    # Empty if the rows are out of order.
     episode_returns: np.ndarray
     # In a maze: for a sample of rows, how far our simulator's next row is from the stored one.
     one_step_errors: np.ndarray | None = None
+
+
+def _plot_coverage(path: Path, task: MazeTask, xy: np.ndarray, rewarded: np.ndarray) -> None:
+    from fastfocus.reporting import maze_figures, style
+
+    if path.suffix not in (".png", ".pdf", ".svg"):
+        raise InputError("--plot must end in .png, .pdf or .svg.")
+    if path.exists() and not style.is_ours(path):
+        raise InputError(
+            f"{path} is not a figure of ours, and would be replaced. Use another --plot."
+        )
+    style.save_figure(maze_figures.coverage(task.maze, xy, rewarded), path)
 
 
 def inspect_dataset(
@@ -119,33 +134,33 @@ def inspect_dataset(
     """
     found, display = locate(path, env), Display(quiet)
     data = read_dataset(found, choose_task(found, env), check=False)
-    returns, rewarded = data.episode_returns(), data.rewards > 0
+    ordered, rewarded = data.disorder is None, data.rewards > 0
+    returns = data.episode_returns() if ordered else np.zeros(0)
     lines = {
         "Task": f"{data.task.name} ({data.origin})",
         "Transitions": f"{len(data):,}",
-        "Episodes": f"{len(returns):,}, of mean return {returns.mean():.1f}",
+        "Episodes": f"not known: the rows are out of order, first at row {data.disorder}",
         "Rewarded rows": f"{rewarded.sum():,} ({rewarded.mean():.2%})",
-        "With a reward": f"{(returns > 0).mean():.0%} of episodes",
     }
+    if ordered:
+        lines["Episodes"] = f"{len(returns):,}, of mean return {returns.mean():.1f}"
+        lines["With a reward"] = f"{(returns > 0).mean():.0%} of episodes"
     errors = None
     if isinstance(data.task, MazeTask):
         errors, xy = checks.one_step_errors(data), data.observations[:, :2]
         speeds = np.linalg.norm(data.next_observations[:, :2] - xy, axis=1) / ACTION_SECONDS
-        overturned = np.square(data.observations[:, 4:6]).sum(1) > 0.5
-        lines["Overturned rows"] = f"{overturned.mean():.1%}"
+        lines["Overturned rows"] = f"{overturned(data.observations).mean():.1%}"
         lines["Mean speed"] = f"{speeds.mean():.2f} m/s"
         median, high = np.quantile(errors, (0.5, 0.95), method="nearest")
         lines["One-step error"] = f"median {median:.4f}, p95 {high:.4f} against our simulator"
         if plot:
-            from fastfocus.reporting import maze_figures, style
-
-            if Path(plot).suffix not in (".png", ".pdf", ".svg"):
-                raise InputError("--plot must end in .png, .pdf or .svg.")
-            style.save_figure(maze_figures.coverage(data.task.maze, xy, rewarded), Path(plot))
+            _plot_coverage(Path(plot).expanduser(), data.task, xy, rewarded)
             lines["Coverage"] = os.fspath(plot)
     for name, text in (*lines.items(), *(("Warning", warning) for warning in data.warnings)):
         display.say(f"{name:<16}{text}")
-    checks.check_maze_data(found, data)
+    checks.check_rows(found, data)
+    if data.obstacle:
+        raise InputError(data.obstacle)
     return Inspection(len(data), int(rewarded.sum()), returns, errors)
 
 
@@ -172,6 +187,9 @@ def train_walker(
         actor = walker_training.train(
             steps, seed, physics, lambda done, speed: show(done, f"walks at {speed:.2f} m/s")
         )
-    walker.save(actor, path)
+    with one_writer(path):
+        while path.exists():  # Another process wrote it meanwhile, and neither walker is lost.
+            path = path.with_stem(f"{path.stem}-again")
+        walker.save(actor, path)
     display.say(f"Written to {path}")
     return path

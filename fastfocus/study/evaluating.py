@@ -8,23 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
-from fastfocus.config.checking import fork_steps
+from fastfocus.config.checking import check_ranges, fork_steps
 from fastfocus.config.loading import override
 from fastfocus.config.options import Options
 from fastfocus.errors import InputError
 from fastfocus.files import short_hash
 from fastfocus.loop import devices
 from fastfocus.randomness import Stream
-from fastfocus.reporting import statistics
 from fastfocus.reporting.display import Display, counted
-from fastfocus.reporting.results import metric_of
-from fastfocus.reporting.sheet import Sheet, interval_note
-from fastfocus.runs.folder import side_folder
+from fastfocus.reporting.measures import Measure
+from fastfocus.reporting.sheet import INTERVAL_NOTE, Sheet
 from fastfocus.runs.lane import Lane
+from fastfocus.runs.outputs import Output
 from fastfocus.runs.tables import COLUMNS, Row, as_arrays, write_csv
 from fastfocus.sim.antmaze import resolve_physics
 from fastfocus.sim.model import POSITIONS
-from fastfocus.sim.tasks import MazeTask
+from fastfocus.sim.tasks import MazeTask, Task, describe, require_ant_maze
 from fastfocus.study.bench import Bench
 from fastfocus.study.scoring import Outcome, Scorer
 from fastfocus.study.sources import config_of, policies, task_of
@@ -40,8 +39,8 @@ class EvaluationResult:
     returns: np.ndarray
 
 
-def _sheet(rows: Sequence[Row]) -> Sheet:
-    metric, groups = metric_of(rows), collections.defaultdict(list)
+def _sheet(task: Task, rows: Sequence[Row]) -> Sheet:
+    measure, groups = Measure.of(task, rows), collections.defaultdict(list)
     for row in rows:
         lane = Lane.of(row)
         name = (
@@ -49,20 +48,19 @@ def _sheet(rows: Sequence[Row]) -> Sheet:
             if lane.phase == "offline"
             else ", ".join(filter(None, (f"from {lane.checkpoint}", *lane.arm[1:])))
         )
-        groups[name, row["step"]].append(row[metric] or 0.0)
-    bounds = (0, 1) if metric == "success" else (-np.inf, np.inf)
+        groups[name, row["step"]].append(measure.sample(row))
     table = [
         {
             "policy": name,
             "step": step,
-            metric: statistics.mean(values).within(*bounds),
-            "each seed": " ".join(f"{x:.2f}" for x in values),
+            "seeds": len(values),
+            measure.name: measure.estimate(values),
+            "each seed": " ".join(f"{each.value:.2f}" for each in values),
         }
         for (name, step), values in groups.items()
     ]
-    note = interval_note(len({row["seed"] for row in rows}))
     title = f"{counted(rows[0]['episodes'], 'episode')} for each policy"
-    return Sheet("evaluation", title, table, note)
+    return Sheet("evaluation", title, table, INTERVAL_NOTE)
 
 
 def _write_replay(task: MazeTask, outcome: Outcome, path: Path) -> None:
@@ -90,15 +88,15 @@ def evaluate_run(
     Starts and goals depend on the seed alone, so policies and engines can be compared in pairs.
     """
     devices.prepare(Options())
-    source = policies(Path(path))
+    source = policies(Path(path).expanduser())
     changes = {
         "physics": resolve_physics(physics),
         "checkpoints": checkpoints,
         "evaluation.episodes": episodes,
     }
     config = override(config_of(source), changes)
-    if config.evaluation.episodes < 1:
-        raise InputError(f"--episodes must be at least 1, not {episodes}.")
+    check_ranges(config)
+    seeds = np.ravel(seeds).tolist()
     offline = sorted({each.step for each in source.snapshots if each.lane.phase == "offline"})
     steps = fork_steps(config, offline)
     saved = [each for each in source.snapshots if each.lane.phase == "online" or each.step in steps]
@@ -106,25 +104,28 @@ def evaluate_run(
         raise InputError(f"{path} has no policy of seed {min(missing)}.")
     saved = [each for each in saved if not seeds or each.lane.seed in seeds]
     task = task_of(source, env)
-    if replay and not isinstance(task, MazeTask):
-        raise InputError("--replay draws the ant mazes only.")
+    require_ant_maze(task, replay=replay, physics=physics == "mjx")
     parent = source.path / "evaluations" if source.run else Path("runs")
-    asked = [task.name, [(each.path, each.row) for each in saved]]
+    asked = [describe(task), [(os.path.relpath(each.path, parent), each.row) for each in saved]]
     name = f"{config.physics}-{config.evaluation.episodes}-{short_hash(asked)}"
-    folder, display = side_folder(out or parent / name), Display(quiet)
-    scorer = Scorer(Bench(config, task), POSITIONS if replay else 0)
+    output, display = Output(out or parent / name, "evaluate"), Display(quiet)
+    output.require_free("evaluations.csv", *["replay.html"] * replay)
+    folder, scorer = output.folder, Scorer(Bench(config, task), POSITIONS if replay else 0)
     rows: list[Row] = []
     outcomes = []
-    with display.progress("Evaluating", len(saved), "policies") as show:
+    with (
+        output.writing(name) as scratch,
+        display.progress("Evaluating", len(saved), "policies") as show,
+    ):
         show(0)
         for own, outcome in scorer.play_saved(saved, Stream.RESCORING, config.evaluation.episodes):
             if replay and not rows and isinstance(task, MazeTask):
-                _write_replay(task, outcome, folder / "replay.html")
+                _write_replay(task, outcome, scratch / "replay.html")
             rows += own
             outcomes.append((outcome.success, outcome.returns))
             show(len(rows))
-    write_csv(folder / "evaluations.csv", COLUMNS["evaluations"], rows)
-    display.console.print(_sheet(rows))
+        write_csv(scratch / "evaluations.csv", COLUMNS["evaluations"], rows)
+    display.console.print(_sheet(task, rows))
     if replay:
         display.say(f"The first episode of {saved[0].lane}: {folder / 'replay.html'}")
     display.say(f"Written to {folder}")

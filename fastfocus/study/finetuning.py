@@ -1,6 +1,7 @@
 """The online phase of a wave."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from fastfocus.agents.learner import Knobs, Learner, Metrics
 from fastfocus.config.declaring import MAX_COUNT
 from fastfocus.config.settings import Config
-from fastfocus.config.variants import Mixing, Pool, at_point, sweep_points
+from fastfocus.config.variants import Mixing, Pool, at_point, swept_values
 from fastfocus.focus.footprints import Audit
 from fastfocus.focus.pools import pool_mask
 from fastfocus.loop.lanes import Layout, stack, take
@@ -20,10 +21,11 @@ from fastfocus.runs import snapshots
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.tables import Row
 from fastfocus.sim.interface import Env
+from fastfocus.sim.tasks import GymTask
 from fastfocus.study.bench import Bench, TrainingData
 from fastfocus.study.job import Job
 from fastfocus.study.waves import Schedule, Wave
-from fastfocus.transitions import Rewards
+from fastfocus.transitions import Batch, Rewards
 
 # By (seed, checkpoint).
 Starts = Mapping[tuple[int, int], tuple[snapshots.Snapshot, Audit]]
@@ -44,7 +46,7 @@ def build(bench: Bench, env: Env, rewards: Rewards, dataset_rows: int, group: Gr
     config = bench.config
     rules = {Mixing.parse(text).rule for text in config.mixing}
     mixer = Mixer.of(sorted(rule for rule in rules if (rule == "balanced") == group.balanced))
-    window = max(at_point(config, point).road.window for point in sweep_points(config))
+    window = int(max(swept_values(config).get("road.window", [config.road.window])))
     parts = bench.algorithm, env, rewards, mixer
     sizes = dataset_rows, window
     return FineTuning(config.online, config.road, *parts, *sizes, config.focus.definition, *group)
@@ -106,10 +108,16 @@ class OnlinePhase:
     starts: Starts
 
     def __post_init__(self) -> None:
-        group = Group.of(self.wave.lanes[0])
-        self.program = OnlineProgram(self.job.bench, self.job.data, self.wave.layout, group)
         self.pools = [Pool.parse(lane.pool) for lane in self.wave.lanes]
-        self.variants = self.program.variants(self.wave.lanes)
+
+    @functools.cached_property
+    def program(self) -> OnlineProgram:
+        group = Group.of(self.wave.lanes[0])
+        return OnlineProgram(self.job.bench, self.job.data, self.wave.layout, group)
+
+    @functools.cached_property
+    def variants(self) -> Variant:
+        return self.program.variants(self.wave.lanes)
 
     @property
     def schedule(self) -> Schedule:
@@ -120,6 +128,20 @@ class OnlinePhase:
 
     def template(self) -> OnlineState:
         return state_template(self.job.bench, self.program.tuning, self.wave.lanes[0])
+
+    def revived(self, stored: OnlineState) -> OnlineState:
+        """Tells a Gymnasium task of the episodes under way, whose actions are in the replay."""
+        env, envs = self.job.bench.env, self.job.config.online.envs
+        if not isinstance(self.job.bench.task, GymTask):
+            return stored
+        actions = Batch.unpack(stored.buffer.rows, env.observation_size).actions
+        trails = np.array(stored.env.hidden.trail)
+        for lane, number in np.ndindex(stored.env.steps.shape):
+            own = actions[lane, number : stored.buffer.size[lane] : envs]
+            episode = own[len(own) - stored.env.steps[lane, number] :]
+            trails[lane, number] = env.recall(int(stored.env.hidden.seed[lane, number]), episode)  # type: ignore[attr-defined]
+        hidden = stored.env.hidden.replace(trail=trails)
+        return stored.replace(env=stored.env.replace(hidden=hidden))
 
     def start(self) -> OnlineState:
         saved, audits = zip(

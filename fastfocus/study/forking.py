@@ -1,11 +1,13 @@
 """Fine-tunes saved checkpoints in a run folder of its own."""
 
+import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fastfocus.config.checking import check, fork_steps
+from fastfocus.config.choices import Choices
 from fastfocus.config.loading import declarations, flatten, override
 from fastfocus.config.options import Options
 from fastfocus.config.settings import Config
@@ -14,25 +16,39 @@ from fastfocus.errors import InputError
 from fastfocus.files import file_hash, short_hash
 from fastfocus.runs import code, snapshots
 from fastfocus.runs.compatibility import differences
-from fastfocus.runs.folder import Manifest, Paths, Run, as_paths
+from fastfocus.runs.folder import Manifest, Paths, Run, as_paths, lengths
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.snapshots import Snapshot, Source
+from fastfocus.sim.tasks import MazeTask, Task
 from fastfocus.study import stages
+from fastfocus.study.auditor import Auditor
+from fastfocus.study.bench import Bench
+from fastfocus.study.data_needs import require_fit
 from fastfocus.study.job import Job
-from fastfocus.study.launch import Launch, record_of
+from fastfocus.study.launch import Launch
 from fastfocus.study.plan import Plan, online_lanes
-from fastfocus.study.sources import config_of, data_for, pretrained_alike
+from fastfocus.study.sources import choices_for, data_for, pretrained_alike, record_of
+
+# The settings that the audit of a checkpoint reads, and that a fork may change.
+_AUDITED_WITH = (
+    *("task.reward_scale", "task.reward_bias", "task.reward_by_returns"),
+    *("agent.discount", "agent.subset"),
+)
 
 
-def _config(sources: Sequence[Source], changes: Mapping[str, Any]) -> Config:
+def _choices(sources: Sequence[Source], changes: Mapping[str, Any], task: Task | None) -> Choices:
+    inherited = choices_for(sources[0], task).without_inherited({"checkpoints": (), "sweep": ()})
+    return dataclasses.replace(inherited, given=changes)
+
+
+def _config(sources: Sequence[Source], choices: Choices) -> Config:
     for source in sources[1:]:
         if not pretrained_alike(source, sources[0]):
             raise InputError(
                 f"{sources[0].path} and {source.path} were pretrained with different settings, "
                 "data or code, so they cannot be lanes of one run. Fine-tune each on its own."
             )
-    base = dataclasses.replace(config_of(sources[0]), checkpoints=(), sweep=())
-    config = override(base, changes)
+    base, config = Choices(choices.inherited).config(), choices.config()
     changed = differences(flatten(base), flatten(config))
     fixed = [key for key in changed if declarations()[key].fixed]
     if (config.agent.kind == "iql") != (base.agent.kind == "iql"):
@@ -63,12 +79,13 @@ def _seeds(sources: Sequence[Source], config: Config, changes: Mapping[str, Any]
 
 
 def _starts(sources: Sequence[Source], config: Config, seeds: Sequence[int]) -> list[Snapshot]:
-    found = _on_seeds(sources, config)
+    found = collections.defaultdict(list)
+    for each in _on_seeds(sources, config):
+        found[each.lane.seed, each.step].append(each)
     starts = []
-    for step in fork_steps(config, sorted({each.step for each in found})):
+    for step in fork_steps(config, sorted({step for _, step in found})):
         for seed in seeds:
-            matches = [each for each in found if (each.lane.seed, each.step) == (seed, step)]
-            if len(matches) != 1:
+            if len(matches := found[seed, step]) != 1:
                 raise InputError(
                     f"Seed {seed} has {len(matches)} checkpoints at step {step}, not one."
                 )
@@ -81,10 +98,17 @@ def finetune(paths: Paths, changes: Mapping[str, Any], options: Options) -> Run:
         sources = snapshots.find(paths, override(Config(), changes).first_seed)
         # A checkpoint that is named by its own path is meant, and not only the last of them.
         whole = {source.path for source in sources} & {path.resolve() for path in as_paths(paths)}
-        config = _config(sources, {"checkpoints": () if whole else "all", **changes})
+        given = {"checkpoints": () if whole else "all", **changes}
+        config = _config(sources, _choices(sources, given, None))
         seeds = _seeds(sources, config, changes)
         starts = _starts(sources, config, seeds)
         data, data_path = data_for(sources[0], changes)
+        choices = _choices(sources, given, data.task)
+        config = check(choices.config())
+        launch.warnings += choices.idle(
+            pretrains=False, in_ant_maze=isinstance(data.task, MazeTask)
+        )
+        launch.warnings += require_fit(config, choices, data, pretrains=False)
         steps = sorted({each.step for each in starts})
         config = override(
             config,
@@ -104,7 +128,7 @@ def finetune(paths: Paths, changes: Mapping[str, Any], options: Options) -> Run:
         wanted = Manifest(config, data.task, record, code=code.current(config))
         wanted = _descending_from(wanted, sources, starts)
         pairs = [(each.lane.seed, each.step) for each in starts]
-        return _execute(launch, wanted, data, pairs, starts, place)
+        return _execute(launch, wanted, data, pairs, sources, starts, place)
 
 
 def _descending_from(
@@ -126,19 +150,36 @@ def _descending_from(
     )
 
 
+def _as_pretrained(config: Config, source: Source) -> Config:
+    """WSRL's checkpoints record no settings, so the fork's are taken to be theirs."""
+    if source.run is None:
+        return config
+    parent = flatten(source.run.config)
+    return override(config, {name: parent[name] for name in _AUDITED_WITH})
+
+
+def _auditor(job: Job, config: Config, data: Dataset) -> Auditor:
+    bench = Bench(config, job.bench.task, job.options.memory)
+    return Auditor(bench, bench.take_data(data), job.stopper.check)
+
+
 def _execute(
     launch: Launch,
     wanted: Manifest,
     data: Dataset,
     pairs: Sequence[tuple[int, int]],
+    sources: Sequence[Source],
     starts: Sequence[Snapshot],
     place: tuple[Path, str],
 ) -> Run:
     """`pairs` has the (seed, checkpoint) of every lane, and `starts` those that must be read."""
+    # Q was learned for the parent's rewards, and its errors mean something only against those.
+    audited = _as_pretrained(wanted.config, sources[0]) if starts else wanted.config
+    spare = [] if audited == wanted.config else [dataclasses.replace(data, rows=data.rows.copy())]
 
     def fork(job: Job, plan: Plan) -> None:
         stages.evaluate_starts(job, starts)
-        stages.audit(job, starts)
+        stages.audit(job, starts, _auditor(job, audited, spare.pop()) if spare else None)
         stages.finetune(job, plan, starts)
 
     return launch.execute(wanted, data, online_lanes(wanted.config, pairs), place, fork)
@@ -151,11 +192,11 @@ def resume(launch: Launch, run: Run, wanted: Manifest, data: Dataset, parents: P
     pairs = list(dict.fromkeys((lane.seed, lane.arm.checkpoint) for lane in lanes))
     record = code.pretrained_as(stored.code, wanted.code)
     wanted = dataclasses.replace(wanted, sources=stored.sources, code=record)
+    sources: list[Source] = []
     starts: list[Snapshot] = []
-    finished = stored.finished and config.online.steps == stored.config.online.steps
-    if not finished and not all(map(run.resume_points, stored.waves)):
+    if lengths(config) not in stored.finished_at and not all(map(run.resume_points, stored.waves)):
         try:
-            places = parents or [run.path / each for each in stored.parents]
+            places = parents or list(map(run.locate, stored.parents))
             sources = snapshots.find(places, config.first_seed)
         except InputError:
             if parents:
@@ -166,4 +207,4 @@ def resume(launch: Launch, run: Run, wanted: Manifest, data: Dataset, parents: P
             ) from None
         starts = _starts(sources, config, sorted({seed for seed, _ in pairs}))
         wanted = _descending_from(wanted, sources, starts)
-    return _execute(launch, wanted, data, pairs, starts, (run.path.parent, "fork"))
+    return _execute(launch, wanted, data, pairs, sources, starts, (run.path.parent, "fork"))

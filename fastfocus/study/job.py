@@ -28,6 +28,8 @@ class Job:
     display: Display
     saver: Saver = dataclasses.field(default_factory=Saver)
     trackers: list[Tracker] = dataclasses.field(default_factory=list)
+    # The tables already hold the current wave's rows up to this step, for good.
+    settled: int = -1
 
     @property
     def config(self) -> Config:
@@ -39,10 +41,12 @@ class Job:
 
     @functools.cached_property
     def auditor(self) -> Auditor:
+        """For audits inside a chunk of training, which cannot stop half-way."""
         return Auditor(self.bench, self.data)
 
     def log(self, table: str, rows: Sequence[Row]) -> None:
         if is_leader():
+            rows = [row for row in rows if row["step"] > self.settled]
             self.run.table(table).append(rows)
             for track in self.trackers if table in LOGGED else ():
                 track(table, rows)

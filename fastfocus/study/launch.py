@@ -8,6 +8,7 @@ import platform
 import shutil
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -17,43 +18,25 @@ from fastfocus.datasets import generating
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.datasets.loading import read_dataset
 from fastfocus.errors import InputError
-from fastfocus.files import replacing
+from fastfocus.files import is_writable, replacing
 from fastfocus.loop import devices
 from fastfocus.reporting.display import Display
 from fastfocus.reporting.preamble import departures, preamble
-from fastfocus.runs import compatibility, trackers
+from fastfocus.runs import checkpoints, compatibility, trackers
 from fastfocus.runs.compatibility import Request
-from fastfocus.runs.folder import CURVES, DEPARTURES, GENERATED_DATA, DataRecord, Manifest, Run
+from fastfocus.runs.folder import CURVES, DEPARTURES, GENERATED_DATA, Manifest, Run, lengths
 from fastfocus.runs.lane import Lane
+from fastfocus.runs.tables import COLUMNS
 from fastfocus.sim.antmaze import resolve_physics
 from fastfocus.sim.tasks import MazeTask
 from fastfocus.study.bench import Bench
 from fastfocus.study.cautions import cautions
 from fastfocus.study.job import Job
 from fastfocus.study.plan import Plan, make_plan
+from fastfocus.study.sources import record_of, stored_data
 from fastfocus.study.stopping import Stopper
 
 _LIBRARIES = ("fastfocus", "jax", "jaxlib", "flax", "optax", "mujoco", "orbax-checkpoint", "numpy")
-
-
-def record_of(data: Dataset, path: str) -> DataRecord:
-    return DataRecord(path, data.origin, len(data), data.fingerprint())
-
-
-def stored_data(run: Run, instead: Path | None = None) -> Dataset:
-    """The data that a run was made with. `instead` says where it is now."""
-    record = run.manifest.data
-    if record is None:
-        raise InputError(f"{run.path} was stopped before it had any data.")
-    path = instead or run.path / record.path
-    if not path.exists():
-        raise InputError(
-            f"The data of {run.path} is no longer at {path}. Give its place with --dataset."
-        )
-    data = read_dataset(path, run.manifest.task, check=False)
-    if data.fingerprint() != record.sha256:
-        raise InputError(f"{path} is not the data that {run.path} was made with.")
-    return data
 
 
 def _provenance(manifest: Manifest) -> Manifest:
@@ -78,17 +61,18 @@ class Launch:
     ) -> None:
         """`stated` and `resume` are those of a `Request`."""
         self._stated, self._resume = stated, resume
-        self.options, self.stopper = options, Stopper(options.seconds())
+        self.options, self.stopper = options, Stopper(options.seconds(), not options.coordinator)
+        self.warnings: list[str] = []
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> "Launch":
         devices.prepare(self.options)
-        self._stack.enter_context(self.stopper.listening())
         self.display = Display(self.options.quiet or not devices.is_leader())
+        self._stack.enter_context(self.stopper.listening())
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
+    def __exit__(self, *error: Any) -> None:
+        self._stack.__exit__(*error)
 
     def execute(
         self,
@@ -116,7 +100,7 @@ class Launch:
         )
         if not manifest.finished:
             plan.require_disk(run.path)
-        warnings = list(cautions(run, passed_over, request, data))
+        warnings = [*self.warnings, *cautions(run, passed_over, request, data)]
         filed = not (self.options.dry_run or manifest.finished) or (run.path / DEPARTURES).exists()
         about = devices.describe(), plan.summary(), run.path, warnings, filed
         self.display.say(preamble(manifest, *about))
@@ -124,18 +108,28 @@ class Launch:
             return run
         if manifest.finished:
             self.display.say("This run is finished; nothing is redone.")
+            if lengths(manifest.config) != lengths(run.config):
+                self.display.say(
+                    "It has since been made longer. These are its results at this length."
+                )
+                run = run.as_it_was(
+                    manifest.config, {name: plan.waves[name] for name in plan.wanted}
+                )
         else:
             with self._owning(run, request, manifest):
+                if run.exists and manifest != run.manifest:
+                    devices.on_leader(lambda: _require_sound(run, plan))
                 manifest = dataclasses.replace(manifest, waves=plan.waves)
                 if not data:
                     manifest, data = self._generate(run, manifest, bench)
                 key = manifest.pretraining or compatibility.pretraining_key(manifest)
                 manifest = dataclasses.replace(manifest, pretraining=key)
                 self._write(run, manifest)
-                with self._job(run, bench, data) as job:
+                with self.stopper.only_at_checks(), self._job(run, bench, data) as job:
                     stages(job, plan)
                 devices.on_leader(lambda: _plot(run))
-                self._write(run, dataclasses.replace(manifest, finished=True))
+                reached = (*manifest.finished_at, lengths(manifest.config))
+                self._write(run, dataclasses.replace(manifest, finished=True, finished_at=reached))
         if not self.display.console.quiet:
             from fastfocus.reporting.closing import closing
 
@@ -190,12 +184,16 @@ class Launch:
                 else generating.random_source(bench.env.action_size)
             )
             recipe = generating.Recipe(manifest.task, config.data, config.task.goal, source)
+            cached = recipe.cache_path()
+            place = cached if generating.recipe_of(cached) or is_writable(cached.parent) else path
             with self.generating(recipe, together=False) as report:
-                cached = generating.cached(recipe, report)
+                generating.generate(recipe, place, report, ours=True)
+            if place == path:
+                return
             with replacing(path) as scratch:
                 shutil.copyfile(cached, scratch)
 
-        if devices.largest(manifest.data is None or not path.exists())[0]:
+        if devices.largest(manifest.data is None or not generating.recipe_of(path))[0]:
             devices.on_leader(copy_in)
         if manifest.data is not None:
             return manifest, stored_data(run)
@@ -208,7 +206,7 @@ class Launch:
     ) -> Iterator[Callable[[int], None]]:
         """A progress report for the generator. The bar appears only if there is work to do."""
         progress = self.display.progress("Generating", recipe.data.rows, "rows")
-        with contextlib.ExitStack() as stack:
+        with self.stopper.only_at_checks(), contextlib.ExitStack() as stack:
             bar = functools.cache(lambda: stack.enter_context(progress))
 
             def report(done: int) -> None:
@@ -221,11 +219,22 @@ class Launch:
 
 def _placed(manifest: Manifest, run: Run) -> Manifest:
     """With its paths as `run` stores them."""
-    data = manifest.data and dataclasses.replace(
-        manifest.data, path=run.reference_to(manifest.data.path)
-    )
-    parents = tuple(map(run.reference_to, manifest.parents))
-    return dataclasses.replace(manifest, data=data, parents=parents)
+
+    def placed(path: str) -> str:
+        return run.reference_to(str(run.locate(path)) if Path(path).is_absolute() else path)
+
+    data = manifest.data and dataclasses.replace(manifest.data, path=placed(manifest.data.path))
+    parents = tuple(map(placed, manifest.parents))
+    return dataclasses.replace(manifest, data=data, parents=parents, home=str(run.path.resolve()))
+
+
+def _require_sound(run: Run, plan: Plan) -> None:
+    """Reads all that a stored run would go on from, so that damage is found before any change."""
+    for name in COLUMNS:
+        run.table(name).read()
+    for wave in plan.wanted:
+        if ways := run.ways_on(wave):
+            checkpoints.read(ways[max(ways)])
 
 
 def _plot(run: Run) -> None:

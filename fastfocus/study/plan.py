@@ -8,8 +8,7 @@ from pathlib import Path
 
 import jax
 
-from fastfocus import memory
-from fastfocus.blocks import on_cpu
+from fastfocus import blocks, memory
 from fastfocus.config.checking import check_lanes, kept_steps
 from fastfocus.config.settings import Config
 from fastfocus.config.variants import sweep_points
@@ -26,10 +25,10 @@ _COPIES = 3
 
 
 def online_lanes(config: Config, starts: Sequence[tuple[int, int]]) -> list[Lane]:
-    """The grid, from (seed, checkpoint) pairs. Nothing if there are no online steps."""
+    """The grid, from (seed, checkpoint) pairs."""
+    check_lanes(config, len(starts))
     arms = list(itertools.product(config.pools, config.mixing, sweep_points(config)))
-    check_lanes(len(starts) * len(arms))
-    return [Lane(*start, *arm) for start in starts for arm in arms] if config.online.steps else []
+    return [Lane(*start, *arm) for start in starts for arm in arms]
 
 
 def group_of(lane: Lane) -> Group | None:
@@ -42,10 +41,13 @@ def working_bytes(bench: Bench, lane: Lane) -> int:
     offline = lane.phase == "offline"
     batch = config.offline.batch_size if offline else config.online.batch_size
     penalised = agent.kind in ("calql", "cql") and (offline or config.online.penalty)
-    samples = agent.target_samples + 3 * agent.penalty_samples * penalised
+    targets = (
+        agent.target_samples if offline else config.online.target_samples or agent.target_samples
+    )
+    samples = targets + 3 * agent.penalty_samples * penalised
     rows = batch * (agent.heads + agent.subset * samples)
     # On a CPU hidden layers are worked through in small blocks, and only inputs are held whole.
-    floats = bench.env.observation_size + (0 if on_cpu() else 3 * sum(agent.critic_hidden))
+    floats = bench.env.observation_size + (0 if blocks.on_cpu() else 3 * sum(agent.critic_hidden))
     each_row = 2 * sum(agent.actor_hidden) + 8 * (agent.n_step - 1)
     episodes = max(config.evaluation.episodes, config.evaluation.final_episodes or 0)
     episodes = max(episodes, 1 if offline else config.online.envs)
@@ -75,7 +77,7 @@ class Plan:
         return f"{', '.join(parts)}\n        about {held} of memory and {stored} of disk"
 
     def require_disk(self, folder: Path) -> None:
-        used = sum(file.stat().st_size for file in folder.glob("checkpoints/**/*"))
+        used = sum(file.lstat().st_size for file in folder.glob("checkpoints/**/*"))
         existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         free = shutil.disk_usage(existing).free + used
         memory.require(
@@ -99,7 +101,7 @@ def make_plan(
         if group is None:
             state_bytes, kept = learner_bytes, learner_bytes * len(kept_steps(config))
         else:
-            tuning = build(bench, env, Rewards(1, 0, 0, False), dataset_rows, group)
+            tuning = build(bench, env, Rewards(1, 0, 0), dataset_rows, group)
             state_bytes = size_of(state_template(bench, tuning, members[0]))
             kept = learner_bytes + state_bytes
         lane_bytes = _COPIES * state_bytes + working_bytes(bench, members[0])
@@ -107,7 +109,7 @@ def make_plan(
             (len(wave) for wave in existing.values() if group_of(wave[0]) == group), default=1
         )
         what = f"A wave of {counted(fixed, f'{members[0].phase} lane')}"
-        most = bench.wave_size(what, lane_bytes, data_bytes, fixed)
+        most = bench.wave_size(what, len(members), lane_bytes, data_bytes, fixed)
         for wave in split_evenly(
             [lane for lane in members if lane not in placed], most, jax.device_count()
         ):
@@ -117,4 +119,4 @@ def make_plan(
         disk += len(members) * kept + widest * state_bytes
     asked = set(lanes)
     wanted = tuple(name for name, wave in waves.items() if asked & set(wave))
-    return Plan(waves, wanted, OVERHEAD_BYTES * on_cpu() + data_bytes + peak, disk)
+    return Plan(waves, wanted, OVERHEAD_BYTES * blocks.on_cpu() + data_bytes + peak, disk)

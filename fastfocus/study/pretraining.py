@@ -55,6 +55,9 @@ class OfflinePhase:
     def template(self) -> OfflineState:
         return OfflineState(self.program.bench.template)
 
+    def revived(self, stored: OfflineState) -> OfflineState:
+        return stored
+
     def start(self) -> OfflineState:
         return OfflineState(self.program.init(self.seeds))
 

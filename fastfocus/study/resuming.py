@@ -13,9 +13,10 @@ from fastfocus.datasets.loading import locate
 from fastfocus.errors import InputError
 from fastfocus.runs import code
 from fastfocus.runs.folder import Manifest, Paths, Run
-from fastfocus.sim.tasks import find_task
+from fastfocus.sim.tasks import GymTask, find_task
 from fastfocus.study import forking, training
-from fastfocus.study.launch import Launch, record_of, stored_data
+from fastfocus.study.launch import Launch
+from fastfocus.study.sources import record_of, stored_data
 
 
 def resume(
@@ -32,10 +33,12 @@ def resume(
     moved, env = changes.pop("dataset", None), changes.get("env")
     config = check(override(stored.config, changes))
     task = find_task(env) if env else stored.task
+    if isinstance(task, GymTask) and task.name == stored.task.name:
+        task = stored.task  # With the options that its dataset gave it.
     with Launch(dataclasses.replace(options, out=run.path), changes, resume=True) as launch:
         wanted, data = Manifest(config, task, code=code.current(config)), None
         if config.dataset is not None:
-            place = locate(moved, task.name) if moved else run.path / stored.data.path  # type: ignore[union-attr]
+            place = locate(moved, task.name) if moved else run.locate(stored.data.path)  # type: ignore[union-attr]
             data = stored_data(run, place)
             wanted = dataclasses.replace(wanted, data=record_of(data, str(Path(place).resolve())))
         elif moved:

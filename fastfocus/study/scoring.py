@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from fastfocus.agents.learner import Model
-from fastfocus.loop.evaluation import CHUNK_STEPS, Evaluator
+from fastfocus.loop.evaluation import Evaluator
 from fastfocus.loop.lanes import Layout
 from fastfocus.randomness import Stream
 from fastfocus.runs import snapshots
@@ -15,6 +15,7 @@ from fastfocus.runs.snapshots import Snapshot
 from fastfocus.runs.tables import Row
 from fastfocus.sim.tasks import GymTask, MazeTask
 from fastfocus.study.bench import Bench, size_of
+from fastfocus.study.stopping import pieces
 
 _PATH_STRIDE = 5
 
@@ -33,7 +34,7 @@ class Outcome:
 @dataclasses.dataclass(frozen=True)
 class Scorer:
     bench: Bench
-    # How many numbers of each observation to record: x and y, for paths.
+    # In a maze, how many numbers of each observation to record: x and y, for paths.
     traced: int = 2
 
     def play(
@@ -47,8 +48,9 @@ class Scorer:
         check: Callable[[], None],
     ) -> Outcome:
         """`check` is called between chunks, and may raise to give up."""
+        in_maze = isinstance(self.bench.task, MazeTask)
         evaluator = Evaluator(
-            self.bench.env_for(layout), self.bench.networks, episodes, self.traced
+            self.bench.env_for(layout), self.bench.networks, episodes, self.traced * in_maze
         )
         start = layout.map(evaluator, "start", 3)
         chunk = layout.map(evaluator, "chunk", 2, donate=True)
@@ -59,19 +61,19 @@ class Scorer:
             np.arange(layout.width) < count,
         )
         now = start(*layout.put(lanes), np.int32(stream))
-        for first in range(0, self.bench.env.episode_steps, CHUNK_STEPS):
-            check()
-            now = chunk(now, models, np.int32(first))
+        for first, length in pieces(self.bench.env.episode_steps, check):
+            now = chunk(now, models, first, length)
             if np.logical_or(
                 *layout.get((now.states.terminated, now.states.truncated), count)
             ).all():
                 break
-        goals = now.states.hidden.goal if isinstance(self.bench.task, MazeTask) else None
-        return Outcome(
-            *layout.get(
-                (now.states.success, now.returns, now.states.steps, now.trace, goals), count
-            )
+        goals = now.states.hidden.goal if in_maze else None
+        success, returns, lengths, trace, goals = layout.get(
+            (now.states.success, now.returns, now.states.steps, now.trace, goals), count
         )
+        # An environment may speak of success only when it happens.
+        success = success if np.isnan(success).all() else np.nan_to_num(success)
+        return Outcome(success, returns, lengths, trace, goals)
 
     def play_saved(
         self,
@@ -97,16 +99,21 @@ class Scorer:
         successes, returns = (
             x.mean(1, dtype=np.float64).tolist() for x in (outcome.success, outcome.returns)
         )
+        episodes = outcome.success.shape[1]
+        spreads = outcome.returns.std(1, np.float64, ddof=int(episodes > 1)).tolist()
         return [
             lane.columns
             | {
                 "step": step,
-                "episodes": outcome.success.shape[1],
+                "episodes": episodes,
                 "success": None if np.isnan(success) else success,
                 "return": mean,
                 "score": task.score(mean) if isinstance(task, GymTask) else None,
+                "return_std": spread if episodes > 1 else None,
             }
-            for lane, step, success, mean in zip(lanes, steps, successes, returns, strict=True)
+            for lane, step, success, mean, spread in zip(
+                lanes, steps, successes, returns, spreads, strict=True
+            )
         ]
 
 

@@ -1,25 +1,75 @@
 """The settings, task and data that go with saved checkpoints."""
 
+import contextlib
+import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fastfocus.config.loading import load_config, override
+from fastfocus.config.choices import Choices
+from fastfocus.config.loading import flatten
+from fastfocus.config.presets import choices_of
 from fastfocus.config.settings import Config
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.datasets.loading import choose_task, locate, read_dataset
 from fastfocus.errors import InputError
-from fastfocus.runs import snapshots
+from fastfocus.runs import migration, snapshots
 from fastfocus.runs.compatibility import same_pretraining
-from fastfocus.runs.folder import Run
+from fastfocus.runs.folder import DataRecord, Run
 from fastfocus.runs.snapshots import Source
-from fastfocus.sim.tasks import Task, find_task
-from fastfocus.study.launch import stored_data
+from fastfocus.sim.tasks import MazeTask, Task, find_task, is_maze
 
 
-def config_of(source: Source) -> Config:
+def record_of(data: Dataset, path: str) -> DataRecord:
+    return DataRecord(path, data.origin, len(data), data.fingerprint())
+
+
+def _as_the_run_read_it(run: Run, path: Path) -> Dataset | None:
+    """None if the file does not hold the run's data."""
+    record, task = run.manifest.data, run.manifest.task
+    assert record is not None
+    refusal = None
+    try:
+        if (data := read_dataset(path, task, check=False)).fingerprint() == record.sha256:
+            return data
+    except InputError as error:
+        refusal = error
+    with contextlib.suppress(InputError):
+        if (data := migration.dataset_as_format_2(path, task)).fingerprint() == record.sha256:
+            return data
+    if refusal:
+        raise refusal
+    return None
+
+
+def _data_path(run: Run) -> Path:
+    if run.manifest.data is None:
+        raise InputError(f"{run.path} was stopped before it had any data.")
+    return run.locate(run.manifest.data.path)
+
+
+def stored_data(run: Run, instead: Path | None = None) -> Dataset:
+    """The data that a run was made with. `instead` says where it is now."""
+    path = instead or _data_path(run)
+    if not path.exists():
+        raise InputError(
+            f"The data of {run.path} is no longer at {path}. Give its place with --dataset."
+        )
+    if (data := _as_the_run_read_it(run, path)) is None:
+        raise InputError(f"{path} is not the data that {run.path} was made with.")
+    return data
+
+
+def choices_for(source: Source, task: Task | None = None) -> Choices:
     """A WSRL checkpoint stores no settings: it gets the paper's, with its own network sizes."""
-    return source.run.config if source.run else override(load_config("paper"), source.shape)
+    if source.run:
+        return Choices(flatten(source.run.config))
+    paper = choices_of("paper", {}).without_inherited(source.shape)
+    return paper.for_task(task is None or is_maze(task))
+
+
+def config_of(source: Source, task: Task | None = None) -> Config:
+    return choices_for(source, task).config()
 
 
 def pretrained_alike(one: Source, other: Source) -> bool:
@@ -38,15 +88,29 @@ def data_for(source: Source, given: Mapping[str, Any]) -> tuple[Dataset, Path]:
             )
         path = locate(dataset, env)
         return read_dataset(path, choose_task(path, env)), path
-    task = run.manifest.task
-    if env is not None and find_task(env).name != task.name:
-        raise InputError(f"{run.path} was trained in {task.name}, not {env}. Leave out --env.")
-    if dataset is not None:
-        path = locate(dataset, task.name)
-        return read_dataset(path, task), path
-    data = stored_data(run)
-    assert run.manifest.data is not None
-    return data, run.path / run.manifest.data.path
+    if env is not None:
+        _require_own_task(run, env)
+    own = _data_path(run)
+    path = own if dataset is None else locate(dataset, run.manifest.task.name)
+    # Where its own data is gone, a --dataset is taken to say where it went.
+    if dataset is None or not own.exists() or own.samefile(path):
+        return stored_data(run, path), path
+    if data := _as_the_run_read_it(run, path):
+        return data, path
+    data = read_dataset(path, run.manifest.task)
+    warning = f"{path} is not the data that {run.path} was pretrained on, which is at {own}."
+    return dataclasses.replace(data, warnings=(*data.warnings, warning)), path
+
+
+def _require_own_task(run: Run, env: str) -> None:
+    own, named = run.manifest.task, find_task(env)
+    if named.name != own.name:
+        raise InputError(f"{run.path} was trained in {own.name}, not {env}. Leave out --env.")
+    if isinstance(own, MazeTask) and named != own:
+        raise InputError(
+            f"{env} is not the maze that {run.path} was trained in: it has been edited since. "
+            "Leave out --env."
+        )
 
 
 def task_of(source: Source, env: str | None) -> Task:

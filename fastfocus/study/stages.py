@@ -10,7 +10,7 @@ from fastfocus.runs import snapshots
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.snapshots import Snapshot
 from fastfocus.runs.tables import Row
-from fastfocus.study.auditor import audit_rows
+from fastfocus.study.auditor import Auditor, audit_rows
 from fastfocus.study.finetuning import Group, OnlinePhase
 from fastfocus.study.job import Job
 from fastfocus.study.plan import Plan, group_of
@@ -49,7 +49,7 @@ def _lacking(job: Job, table: str, saved: Sequence[Snapshot], rows_each: int) ->
         return (row["seed"], row["step"]) if row.get("phase") != "online" else None
 
     largest(0)  # The leader has written all that it is going to.
-    counts = collections.Counter(map(key, job.run.table(table).read()))
+    counts = collections.Counter(map(key, job.run.table(table).read(certain=True)))
     lacking = {
         (each.lane.seed, each.step): each
         for each in saved
@@ -60,17 +60,18 @@ def _lacking(job: Job, table: str, saved: Sequence[Snapshot], rows_each: int) ->
     return list(lacking.values())
 
 
-def audit(job: Job, saved: Sequence[Snapshot]) -> None:
+def audit(job: Job, saved: Sequence[Snapshot], auditor: Auditor | None = None) -> None:
+    """A fork that has changed the rewards gives an `auditor` with those of its pretraining."""
     lacking, done = _lacking(job, "audit", saved, job.config.agent.heads), 0
     if not lacking:
         return
+    own = auditor or Auditor(job.bench, job.data, job.stopper.check)
     with job.display.progress("Auditing", len(lacking), "checkpoints") as show:
         show(done)
-        for layout, wave in job.auditor.waves(lacking):
-            job.stopper.check()
+        for layout, wave in own.waves(lacking):
             models = layout.put(snapshots.load(wave, job.bench.template.model))
-            audits = job.auditor.audit(layout, models, len(wave))
-            pairs, definition = zip(wave, audits, strict=True), job.auditor.definition
+            audits = own.audit(layout, models, len(wave))
+            pairs, definition = zip(wave, audits, strict=True), own.definition
             job.log("audit", [row for pair in pairs for row in audit_rows(*pair, definition)])
             show(done := done + len(wave))
 

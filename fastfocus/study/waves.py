@@ -1,11 +1,8 @@
-"""The outer loop of a wave: chunk, log, evaluate, save.
-
-Rows up to a step reach the disk before that step's checkpoint does. So a resume drops the rows
-after its checkpoint and makes them again, and none is lost or doubled.
-"""
+"""The outer loop of a wave: chunk, log, evaluate, save."""
 
 import contextlib
 import dataclasses
+import re
 import shutil
 import time
 from collections.abc import Callable, Sequence
@@ -18,17 +15,16 @@ from fastfocus.agents.learner import Learner, Metrics
 from fastfocus.errors import Stopped
 from fastfocus.loop.devices import is_leader, largest, on_leader
 from fastfocus.loop.lanes import Layout
-from fastfocus.loop.online import LONGEST_CHUNK
 from fastfocus.randomness import Stream
 from fastfocus.runs import checkpoints, trackers
 from fastfocus.runs.lane import Lane
-from fastfocus.runs.migration import resume_point_from_format_1
+from fastfocus.runs.migration import upgrade_resume_point
 from fastfocus.runs.tables import METRICS, Row
 from fastfocus.study.bench import size_of
 from fastfocus.study.job import Job
+from fastfocus.study.rewinding import TABLES, Logged
 from fastfocus.study.scoring import path_rows
-
-CHUNK_SECONDS = 2.0
+from fastfocus.study.stopping import next_pace
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +65,7 @@ class Phase(Protocol):
     @property
     def schedule(self) -> Schedule: ...
     def template(self) -> Any: ...
+    def revived(self, stored: Any) -> Any: ...
     def start(self) -> Any: ...
     def advance(self, state: Any, first: int, count: int) -> tuple[Any, Metrics]: ...
 
@@ -82,12 +79,11 @@ def _grown(stored: np.ndarray, like: jax.ShapeDtypeStruct) -> np.ndarray:
 class Driver:
     def __init__(self, job: Job, wave: Wave, phase: Phase) -> None:
         self.job, self.wave, self.phase, self.schedule = job, wave, phase, phase.schedule
-        # Where a resume could start from. Offline, the learners are the whole state.
-        self.saved = job.run.resume_points(wave.name)
-        if wave.phase == "offline":
-            steps = job.run.kept_steps("offline", wave.name)
-            self.saved |= {step: job.run.kept("offline", step, wave.name) for step in steps}
+        self.saved = job.run.ways_on(wave.name)
         self.step = max(self.saved, default=0)
+        # Results up to the latest kept checkpoint are finished. It is past `step` only where the
+        # resume point of a finished run was deleted, and its steps are then taken again unlogged.
+        self.settled = max(job.run.kept_steps(wave.phase, wave.name), default=-1)
         self.postpone_save(0)
 
     def postpone_save(self, cost: float) -> None:
@@ -95,22 +91,29 @@ class Driver:
         every = self.job.options.save_every
         self.save_due = time.monotonic() + (max(60, 40 * cost) if every is None else every)
 
-    def run(self, show: Callable[[str], None]) -> None:
+    def run(self, logged: Logged, show: Callable[[str], None]) -> None:
         """`show` redraws the progress bar, with a note."""
         job = self.job
-        evaluated = self.rewind()
         with contextlib.ExitStack() as stack:
+            stack.callback(job.bench.release_episodes)
+            state = self.restore() if self.saved else None
+            evaluated, job.settled = self.rewind(logged), self.settled
+            stack.callback(setattr, job, "settled", -1)
             if job.options.tensorboard and is_leader():
-                since = self.step if self.saved else -1
+                since = max(self.step if self.saved else -1, self.settled)
                 job.trackers.append(
                     stack.enter_context(trackers.tensorboard(job.run, self.wave.lanes, since))
                 )
                 stack.callback(job.trackers.pop)
-            state = self.restore() if self.saved else self.phase.start()
+            state = self.phase.start() if state is None else state
             pace = 1
             try:
                 while True:
-                    if self.schedule.evaluates(self.step) and not evaluated:
+                    if (
+                        self.schedule.evaluates(self.step)
+                        and not evaluated
+                        and self.step > self.settled
+                    ):
                         show("evaluating")
                         self.evaluate(state.learner)
                     if self.step in self.schedule.kept:
@@ -136,38 +139,28 @@ class Driver:
         on_time = self.step % self.job.config.log_every == 0 or self.step == self.schedule.total
         return on_time and self.step >= self.schedule.warmup + self.schedule.tick
 
-    def rewind(self) -> bool:
+    def rewind(self, logged: Logged) -> bool:
         """Drops the rows that will be made again. Says whether this step's evaluation stands."""
-        run, lanes, step = self.job.run, set(self.wave.lanes), self.step
-        if self.wave.phase == "offline" and run.kept("offline", step, self.wave.name).exists():
-            stale, evaluated = set(), True
-        else:
-            rows = run.table("evaluations").read() if is_leader() else []
-            here = [row for row in rows if row["step"] == step and Lane.of(row) in lanes]
-            whole = [row["episodes"] for row in here] == [self.episodes()] * len(lanes)
+        lanes, step = self.wave.lanes, self.step
+        first, evaluated = dict.fromkeys(TABLES, self.settled + 1), False
+        if self.saved and step > self.settled:
+            whole = logged.has_evaluation(lanes, step, self.episodes())
             evaluated = bool(largest(whole and self.schedule.evaluates(step))[0])
-            # What a shorter run logged only because it ended here.
-            stale = {"evaluations", "paths"} if not evaluated else set()
-            stale |= {"paths"} if step != self.schedule.total else set()
-            stale |= set() if self.logs_training() else {"training"}
-
-        def drop() -> None:
-            for name in ("evaluations", "paths", "training", "mixing", "pools"):
-                first = step + (name not in stale) if self.saved else 0
-                run.table(name).drop(lambda row: row["step"] >= first and Lane.of(row) in lanes)  # noqa: B023
-
-        on_leader(drop)
-        return evaluated and bool(self.saved)
+            # A shorter run may have logged here only because it was about to end.
+            stands = {
+                "evaluations": evaluated,
+                "paths": evaluated and step == self.schedule.total,
+                "training": self.logs_training(),
+            }
+            first = {name: step + stands.get(name, True) for name in TABLES}
+        on_leader(lambda: logged.drop(lanes, first))
+        return evaluated
 
     def restore(self) -> Any:
-        template = self.phase.template()
-        stored = checkpoints.restore(
-            self.saved[self.step], template, upgrade=resume_point_from_format_1
-        )
-        count = len(self.wave.lanes)
-        return self.wave.layout.put(
-            jax.tree.map(lambda x, like: _grown(x[:count], like), stored, template)
-        )
+        template, count = self.phase.template(), len(self.wave.lanes)
+        stored = checkpoints.restore(self.saved[self.step], template, upgrade=upgrade_resume_point)
+        stored = jax.tree.map(lambda x, like: _grown(x[:count], like), stored, template)
+        return self.wave.layout.put(self.phase.revived(stored))
 
     def advance(self, state: Any, pace: int) -> tuple[Any, int]:
         """One chunk of `pace` ticks, and the pace that makes the next last about CHUNK_SECONDS."""
@@ -181,10 +174,8 @@ class Driver:
         self.step += count
         if self.logs_training():
             self.job.log("training", self.training_rows(metrics))
-        fitting = min(
-            int(CHUNK_SECONDS * count / tick / (seconds + 1e-6)), 10 * pace, LONGEST_CHUNK
-        )
-        return state, 1 if self.step == self.schedule.warmup else max(fitting, 1)
+        warmed_up = self.step == self.schedule.warmup
+        return state, 1 if warmed_up else next_pace(pace, count / tick, seconds)
 
     def training_rows(self, metrics: Metrics) -> list[Row]:
         lowest, highest = self.job.data.rewards.value_range()
@@ -240,7 +231,8 @@ class Driver:
         def remove() -> None:
             latest = self.saved.get(max(self.saved, default=0))
             for path in self.job.run.resume_folder(self.wave.name).glob("*"):
-                if path != latest:
+                ours = re.fullmatch(r"\d+(\.orbax-checkpoint-tmp.*)?", path.name) and path.is_dir()
+                if ours and path != latest:
                     shutil.rmtree(path)
 
         on_leader(remove)
@@ -257,13 +249,13 @@ def run_waves(job: Job, title: str, unit: str, phases: Sequence[tuple[Wave, Phas
     if not pending:
         return
 
-    def done() -> int:
-        return total - sum(
-            len(each.wave.lanes) * (each.schedule.total - each.step) for each in pending
-        )
-
+    done = total - sum(len(each.wave.lanes) * (each.schedule.total - each.step) for each in pending)
+    logged = Logged(job.run if is_leader() else None)
     with job.display.progress(title, total, unit) as show:
-        show(done())
+        show(done)
         for driver in pending:
             job.stopper.check()
-            driver.run(lambda note: show(done(), note))
+            lanes = len(driver.wave.lanes)
+            others = done - lanes * driver.step
+            driver.run(logged, lambda note: show(others + lanes * driver.step, note))  # noqa: B023
+            done = others + lanes * driver.step

@@ -8,8 +8,9 @@ import fastfocus
 from fastfocus import audit, data, evaluate, finetune, report, train
 from fastfocus.agents.learner import Knobs
 from fastfocus.config.checking import check, kept_steps
-from fastfocus.config.loading import declarations, presets, setting_types
+from fastfocus.config.loading import declarations, setting_types
 from fastfocus.config.options import Options
+from fastfocus.config.presets import presets
 
 
 @pytest.mark.parametrize("name", presets())

@@ -28,7 +28,7 @@ def test_every_slice_holds_the_ratio_and_only_stored_rows(ratio):
 @pytest.mark.parametrize("sparse", [True, False])
 @pytest.mark.parametrize("seed", range(4))
 def test_returns_match_a_plain_loop(seed, sparse):
-    random, transform = np.random.default_rng(seed), Rewards(10, -5, 0.99, sparse)
+    random, transform = np.random.default_rng(seed), Rewards(10, -5, 0.99, 0 if sparse else None)
     count = random.integers(1, 600)
     masks, last = 1.0 * (random.random(count) > 0.02), random.random(count) < 0.02
     last[-1] = True
@@ -43,7 +43,7 @@ def test_returns_match_a_plain_loop(seed, sparse):
 def test_an_ended_episode_gets_its_returns_and_no_other_row_does():
     # reward, mask, return, offline
     rows = jnp.array([[-5, 1, 7, 0], [-5, 1, -jnp.inf, 0], [5, 0, -jnp.inf, 0]])
-    buffer, transform = filled(rows, 4), Rewards(10, -5, 0.99, True)
+    buffer, transform = filled(rows, 4), Rewards(10, -5, 0.99, 0)
     returns = buffer.fill_returns(np.array([2]), np.array([2]), 9, transform).rows[:, RETURN_COLUMN]
     np.testing.assert_allclose(returns, [7, -5 + 0.99 * 5, 5, 0], atol=1e-4)
     np.testing.assert_array_equal(

@@ -1,0 +1,82 @@
+"""Reads presets and users' TOML files."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fastfocus.config.choices import Choices
+from fastfocus.config.loading import flatten, override
+from fastfocus.config.settings import Config
+from fastfocus.errors import InputError, unknown
+from fastfocus.files import CONFIGS, read_text
+
+DEFAULT_PRESET = "quick"
+ConfigSource = Config | str | os.PathLike[str]
+
+
+class _File(NamedTuple):
+    # Those of the preset that it starts from, and its own.
+    inherited: dict[str, Any]
+    own: dict[str, Any]
+    departures: list[str]
+
+
+def presets() -> list[str]:
+    return sorted(path.stem for path in CONFIGS.glob("*.toml"))
+
+
+def _read(path: Path, base: str | None) -> _File:
+    try:
+        values = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        hint = " Write a Windows path in single quotes." if "\\" in read_text(path) else ""
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
+    base, departures = values.pop("preset", base), values.pop("departures", [])
+    try:
+        override(Config(), values)
+        return _File({} if base is None else _preset(str(base)), flatten(values), departures)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _preset_file(name: str) -> _File:
+    if name not in presets():
+        raise unknown("preset", name, presets())
+    return _read(CONFIGS / f"{name}.toml", None)
+
+
+def _preset(name: str) -> dict[str, Any]:
+    file = _preset_file(name)
+    return file.inherited | file.own | {"preset": name}
+
+
+def known_departures(preset: str) -> list[str]:
+    """Where a preset differs from its source in ways that no setting of ours can undo."""
+    return _preset_file(preset).departures
+
+
+def choices_of(config: ConfigSource, changes: Mapping[str, Any]) -> Choices:
+    """The settings of a preset, a TOML file or a Config, and then `changes`."""
+    changes = flatten(changes)
+    if "preset" in changes:
+        raise InputError("A preset is chosen by the first argument, or by --config.")
+    if isinstance(config, Config):
+        kind = {"agent.kind": config.agent.kind}
+        preset = flatten(Choices(_preset(config.preset), kind).for_its_learner().config())
+        own = {name: x for name, x in flatten(config).items() if x != preset[name]}
+        return Choices(preset, own, changes).for_its_learner()
+    name, path = os.fspath(config), Path(config).expanduser()
+    if name in presets() or not (path.is_file() or path.suffix or len(path.parts) > 1):
+        return Choices(_preset(name), {}, changes).for_its_learner()
+    file = _read(path, DEFAULT_PRESET)
+    return Choices(file.inherited, file.own, changes).for_its_learner()
+
+
+def load_config(config: ConfigSource = DEFAULT_PRESET, **changes: Any) -> Config:
+    """A preset by name, or a TOML file, with changes such as `online={"steps": 1000}`.
+
+    A file starts from the preset that its `preset` key names, or else from the default one.
+    """
+    return choices_of(config, changes).config()
