@@ -67,11 +67,15 @@ def locked(path: Path, waiting: Callable[[], object]) -> Iterator[None]:
         lock.release()
 
 
-def one_writer(
-    path: Path, waiting: Callable[[], object] = lambda: None
-) -> contextlib.AbstractContextManager[None]:
-    """Takes turns with other processes that write the file `path`."""
-    return locked(path.with_name(f".{path.name}.lock"), waiting)
+@contextlib.contextmanager
+def one_writer(path: Path, waiting: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """Takes turns with other processes that write the file `path`, and leaves no lock file."""
+    with locked(lock := path.with_name(f".{path.name}.lock"), waiting):
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):  # Windows removes it on release.
+                lock.unlink()
 
 
 @contextlib.contextmanager

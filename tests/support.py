@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import h5py
@@ -42,6 +43,16 @@ def start_tiny(out, *arguments, **options):
     return subprocess.Popen(
         line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
     )
+
+
+def finish(*processes):
+    try:
+        outputs = [process.communicate(timeout=240) for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    assert [process.returncode for process in processes] == [0] * len(processes), outputs
+    return outputs
 
 
 def learners(run, phase):
@@ -108,9 +119,15 @@ def assert_same_to_rounding(ours, theirs):
         np.testing.assert_allclose(a, b, rtol=0, atol=1e-4 * np.abs(b).max())
 
 
-def assert_same_run(ours, theirs):
+def assert_same_run(ours, theirs, ended_at=None):
+    """If ours once `ended_at` an online step, it also has the rows that it logged for ending."""
     for name in COLUMNS:
-        assert ours.table(name).path.read_text() == theirs.table(name).path.read_text(), name
+        lines, expected = (run.table(name).path.read_text().splitlines() for run in (ours, theirs))
+        if ended_at and name in ("evaluations", "paths", "training"):
+            ending = [x for x in lines if x.split(",")[0:7:6] == ["online", str(ended_at)]]
+            assert ending or (name == "paths" and len(lines) == 1)
+            lines = [line for line in lines if line in expected or line not in ending]
+        assert lines == expected, name
     for phase in ("offline", "online"):
         a, b = learners(ours, phase), learners(theirs, phase)
         assert a.keys() == b.keys()
@@ -128,6 +145,25 @@ def write_hdf5(path, columns, **options):
         for key, column in columns.items():
             file.create_dataset(key, data=column, **options)
     return path
+
+
+def minari_dataset(folder, episodes, env, **options):
+    """Written by Minari itself, from dicts of observations, actions, rewards and terminals."""
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+    buffers = [
+        EpisodeBuffer(
+            **{key: each[key] for key in ("observations", "actions", "rewards")},
+            terminations=each["terminals"],
+            truncations=(np.arange(len(each["rewards"]))[::-1] == 0) & ~each["terminals"],
+        )
+        for each in episodes
+    ]
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
+        patch.setenv("MINARI_DATASETS_PATH", str(folder))
+        minari.create_dataset_from_buffers("made-v0", buffers, env=env, **options)
+    return folder / "made-v0"
 
 
 def contents(folder):

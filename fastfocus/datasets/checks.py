@@ -105,13 +105,13 @@ def _sampled(data: Dataset) -> np.ndarray:
     return np.linspace(0, len(data) - 1, _ERROR_ROWS).astype(int)
 
 
-def one_step_errors(data: Dataset, shift: int = 0) -> np.ndarray:
+def one_step_errors(data: Dataset, actions: np.ndarray | None = None) -> np.ndarray:
     """For evenly spaced rows, the scaled RMS gap between our simulator and the stored next row.
 
-    Each row is stepped with the action that is `shift` rows further on.
+    `actions` are for those rows, in place of their own.
     """
     at = _sampled(data)
-    actions = data.actions[(at + shift).clip(0, len(data) - 1)]
+    actions = data.actions[at] if actions is None else actions
     ours = np.asarray(_stepper(data.task)(data.observations[at], actions))
     errors = np.sqrt(np.square((ours - data.next_observations[at]) / STEP_SCALE).mean(1))
     return np.nan_to_num(errors, nan=np.inf)
@@ -139,13 +139,19 @@ def _in_walls(maze: Maze, xy: np.ndarray) -> np.ndarray:
 
 
 def _simulator_fault(data: Dataset) -> str | None:
-    errors = one_step_errors(data)
-    rows = dataclasses.replace(data, file_rows=data.file_rows[_sampled(data)])
-    for shift, words in ((1, "late"), (-1, "early")):
-        if np.median(shifted := one_step_errors(data, shift)) < np.median(errors) / 2:
+    errors, at, actions = one_step_errors(data), _sampled(data), data.actions
+    rows = dataclasses.replace(data, file_rows=data.file_rows[at])
+    # A mistake is known by its remedy, under which the data agrees with the simulator far better.
+    remedies = {
+        "stored one row late": actions.take(at + 1, axis=0, mode="clip"),
+        "stored one row early": actions.take(at - 1, axis=0, mode="clip"),
+        "scaled": actions[at] / (np.abs(actions[at]).max() or 1),
+    }
+    for mistake, mended in remedies.items():
+        if np.median(lower := one_step_errors(data, mended)) < np.median(errors) / 2:
             return (
-                f"its actions are stored one row {words} ({_first(rows, shifted < errors / 2)}, of "
-                "those tried). Store each in the row of the observation that it was taken in."
+                f"its actions are {mistake} ({_first(rows, lower < errors / 2)}, of those tried). "
+                "Store each as the ant took it, in the row of the observation that it was taken in."
             )
     if (error := np.median(errors)) > ERROR_LIMIT:
         return (

@@ -30,12 +30,15 @@ _GYM_ROWS = 200
 _MOVES = np.array([(0, 0), *NEIGHBOURS])
 # In cells of floor. D4RL's largest has 46.
 _LARGE_MAZE = 100
+# In all the routes of a block of episodes.
+_ROUTE_CELLS = 20_000_000
 
 
-def _moves_towards(maze: Maze, goal: np.ndarray) -> np.ndarray:
-    """For each cell, which of `_MOVES` is on a shortest way to the goal."""
-    distance = maze.distances(goal)
-    return np.argmin([np.roll(distance, -move, axis=(0, 1)) for move in _MOVES], 0).astype(np.int8)
+def _next_cells(maze: Maze, goal: np.ndarray) -> np.ndarray:
+    """(rows, columns, 2): the next cell on a shortest way to the goal, or the goal."""
+    distance, here = maze.distances(goal), np.moveaxis(np.indices(maze.walls.shape), 0, -1)
+    beside = [np.roll(distance, -move, axis=(0, 1)) for move in _MOVES]
+    return (here + _MOVES[np.argmin(beside, axis=0)]).astype(np.int32)
 
 
 def guides(task: MazeTask) -> bool:
@@ -69,7 +72,7 @@ class _Journey(NamedTuple):
     # The cell that it starts in, and which of the task's data goals it first heads for.
     start: jax.Array
     first: jax.Array
-    # `_moves_towards` each of those goals if it navigates, and otherwise only the first.
+    # The `_next_cells` towards each of those goals if it navigates, and otherwise only the first.
     routes: jax.Array
 
 
@@ -107,8 +110,7 @@ def _maze_episode(
         state, left, pick = carry
         way_key, action_key = jax.random.split(key)
         xy, goal = state.observation[:2], drawn + maze.centre(cells[pick]) - maze.centre(maze.goal)
-        here = maze.cell_at(xy)
-        ahead = here + jnp.asarray(_MOVES)[journey.routes[pick * task.navigate, *here]]
+        ahead = journey.routes[pick if task.navigate else 0, *maze.cell_at(xy)]
         waypoint = maze.centre(ahead) + (0 if task.navigate else jax.random.uniform(way_key, (2,)))
         waypoint = jnp.where((ahead == cells[pick]).all(), goal, waypoint)
         action = collector(action_key, state.observation, waypoint - xy)
@@ -141,11 +143,12 @@ def maze_blocks(
     # No episode is shorter than `linger`, so these are enough.
     episodes = -(-data.rows // linger)
     # On the C engine the size is fixed, so that a file's rows do not depend on its length.
-    size = 100 if isinstance(env.engine, CEngine) else min(episodes, 2000)
+    most = min(2000, _ROUTE_CELLS // task.maze.walls.size)
+    size = 100 if isinstance(env.engine, CEngine) else min(episodes, most)
 
     maze, starts, goals = task.maze, _places(task, task.data_starts), _places(task, task.data_goals)
     near = np.argwhere(maze.distances(maze.goal) <= 2)
-    route = functools.lru_cache(size)(lambda pick: _moves_towards(maze, goals[pick]))
+    route = functools.lru_cache(size)(lambda pick: _next_cells(maze, goals[pick]))
 
     @jax.jit
     @jax.vmap

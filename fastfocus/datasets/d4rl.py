@@ -26,6 +26,12 @@ def usual_path(task_name: str) -> Path | None:
     return files.get(f"{name}-v2")
 
 
+def locomotion_task(path: Path) -> str | None:
+    """The task of a file that has the name of one of D4RL's locomotion files."""
+    name = path.stem.replace("_", "-")
+    return name if name.endswith("-v2") and D4RL_LOCOMOTION.fullmatch(name) else None
+
+
 @functools.lru_cache(maxsize=8)
 def _hash(path: Path, version: tuple[int, ...]) -> str:
     return file_hash(path)

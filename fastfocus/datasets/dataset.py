@@ -154,7 +154,7 @@ def _idle_reward(task: Task, rewards: np.ndarray) -> float | None:
     """A task is taken to be rewarded only at its goal if its rewards are 0 and 1, or -1 and 0."""
     if isinstance(task, MazeTask):
         return 0.0
-    if task.score(0) is None and (rewards == 0).any():
+    if task.robot is None and (rewards == 0).any():
         for idle in (0.0, -1.0):
             if np.isin(rewards, (idle, idle + 1)).all():
                 return idle

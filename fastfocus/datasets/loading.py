@@ -9,7 +9,7 @@ from fastfocus.datasets.columns import read_columns
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.datasets.episodes import find_episodes
 from fastfocus.errors import InputError
-from fastfocus.sim.tasks import MazeTask, Task, find_task
+from fastfocus.sim.tasks import GymTask, MazeTask, Task, find_task
 
 
 def locate(name: str | os.PathLike[str], task_name: str | None = None) -> Path:
@@ -56,6 +56,12 @@ def choose_task(path: Path, name: str | None, default: str | None = None) -> Tas
         if task is not None and f"{task.name}-v2" != published:
             raise InputError(f"{path} is D4RL's {published}, not {task.name}. Leave out --env.")
         return find_task(published)
+    if named := d4rl.locomotion_task(path):
+        own = find_task(named)
+        # HalfCheetah and Walker2d have the same sizes, so no check would tell them apart.
+        if isinstance(task, GymTask) and task.robot and task.robot != getattr(own, "robot", None):
+            raise InputError(f"{path} is named for {own.name}, not {task.name}. Leave out --env.")
+        return task or own
     if task := task or generating.task_of(path):
         return task
     if default is None:

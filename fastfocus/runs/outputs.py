@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fastfocus.errors import InputError
-from fastfocus.files import file_hash, locked, read_text, replacing, writable_folder
+from fastfocus.files import file_hash, one_writer, read_text, replacing, writable_folder
 from fastfocus.runs.folder import Run
 
 # For each command, what it was last run on and the hashes of the files that it wrote.
@@ -77,7 +77,7 @@ class Output:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.folder) as scratch:
             yield Path(scratch)
             new = {path.name: [file_hash(path)] for path in sorted(Path(scratch).iterdir())}
-            with locked(self.folder / f"{LEDGER}.lock", waiting=lambda: None):
+            with one_writer(self.folder / LEDGER):
                 self.require_free(*new)
                 old, keeps = self._unchanged(), self.subject == subject and not whole
                 # Until all are in place, either version of a file is ours.

@@ -64,11 +64,17 @@ class GymTask:
     # The size of the largest action, where the environment leaves one unbounded.
     action_limit: float | None = None
 
+    @property
+    def robot(self) -> str | None:
+        """Which of D4RL's locomotion robots it is, if any."""
+        return name if (name := self.id.rpartition("-v")[0]) in LOCOMOTION else None
+
     def score(self, episode_return: float) -> float | None:
         """D4RL's normalised score, for the tasks that have one."""
-        if ends := LOCOMOTION.get(self.id.rpartition("-v")[0]):
-            return 100 * (episode_return - ends[0]) / (ends[1] - ends[0])
-        return None
+        if self.robot is None:
+            return None
+        lowest, highest = LOCOMOTION[self.robot]
+        return 100 * (episode_return - lowest) / (highest - lowest)
 
 
 Task = MazeTask | GymTask

@@ -235,6 +235,9 @@ def _require_sound(run: Run, plan: Plan) -> None:
     for wave in plan.wanted:
         if ways := run.ways_on(wave):
             checkpoints.read(ways[max(ways)])
+    # Once the run is unfinished, a last line with no newline would be taken for a cut one.
+    for name in COLUMNS if run.manifest.finished else ():
+        run.table(name).append([])
 
 
 def _plot(run: Run) -> None:

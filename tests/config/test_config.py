@@ -66,6 +66,7 @@ def test_a_file_saved_on_windows(tmp_path):
     [
         ("seeds = 2".encode("utf-16"), "not UTF-8"),
         (b'dataset = "C:\\data"', "single quotes"),
+        (b'dataset = "C:\\temp\\new.h5"', "single quotes"),
         (b"[onlin]\nsteps = 1", "Did you mean 'online.steps'"),
         (b"seeds = true", "not a whole number"),
         (b"online.steps = 2.5", "not a whole number"),
@@ -88,6 +89,14 @@ def test_bad_files(tmp_path, content, cause):
         ("--config missing.toml", "Cannot read"),
         ("--seeds 0", "seeds must be at least 1"),
         ("--seeds 1e6", "limit"),
+        ("--seeds 1e5 --checkpoints all --offline.checkpoint-every 1", "300,000,000 lanes"),
+        (
+            "--sweep "
+            + " ".join(f"road.{x}=" + ",".join(map(str, range(101))) for x in ("kappa", "period")),
+            "10,000 comb",
+        ),
+        ("--agent.heads 1001", "at most 1,000"),
+        ("--agent.critic-hidden" + " 4" * 101, "the limit is 100"),
         ("--offline.steps 1e12", "at most"),
         ("--pools low:11", "larger than the ensemble"),
         ("--focus.pool-size 11", "larger than the ensemble"),

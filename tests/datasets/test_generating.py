@@ -1,4 +1,9 @@
 import dataclasses
+import os
+import shutil
+import subprocess
+import types
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -8,6 +13,7 @@ import fastfocus
 from fastfocus.config.settings import Data
 from fastfocus.datasets import generating, walker
 from fastfocus.sim.tasks import find_task
+from tests.support import SAMPLE, command_line, tiny
 
 
 @pytest.mark.parametrize(
@@ -111,6 +117,70 @@ def test_an_existing_file_is_not_overwritten(tmp_path):
     with pytest.raises(fastfocus.InputError, match="holds something else"):
         fastfocus.generate_dataset(rows=10, out="mine.hdf5", quiet=True)
     assert (tmp_path / "mine.hdf5").read_text() == "mine"
+
+
+def test_of_two_commands_for_one_file_one_wins_whole_and_the_other_is_told():
+    line = command_line("data", "generate", "--rows", 3003, "--out", "x.hdf5", "--seed")
+    jobs = [subprocess.Popen([*line, seed], stderr=subprocess.PIPE, text=True) for seed in "12"]
+    told = [job.communicate(timeout=200)[1] for job in jobs]
+    statuses = [job.returncode for job in jobs]
+    assert sorted(statuses) == [0, 2] and "holds something else" in told[statuses.index(2)]
+    expected = fastfocus.generate_dataset(rows=3003, seed=statuses.index(0) + 1, quiet=True)
+    with h5py.File("x.hdf5") as ours, h5py.File(expected) as theirs:
+        np.testing.assert_array_equal(ours["observations"], theirs["observations"])
+
+
+def test_a_cut_off_file_in_the_cache_is_made_again():
+    path = fastfocus.generate_dataset(rows=40, quiet=True)
+    with h5py.File(path) as file:
+        whole = file["observations"][()]
+    os.truncate(path, 3000)
+    with h5py.File(fastfocus.generate_dataset(rows=40, quiet=True)) as file:
+        np.testing.assert_array_equal(file["observations"], whole)
+
+
+def test_a_run_goes_on_where_the_cache_cannot_be_written(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()  # No folder can be made under it, even by root.
+    monkeypatch.setenv("FASTFOCUS_CACHE", str(tmp_path / "file" / "cache"))
+    brief = {"dataset": None, "data.rows": 3006, "offline.steps": 0, "online.steps": 0}
+    assert tiny("run", **brief).manifest.finished
+    with pytest.raises(fastfocus.InputError, match="Give --out, or set FASTFOCUS_CACHE"):
+        fastfocus.generate_dataset(rows=10)
+
+
+def open_maze(side):
+    inner = ["#" + "." * (side - 2) + "#"] * (side - 4)
+    first, last = (f"#{text:.{side_}{side - 2}}#" for text, side_ in (("S", "<"), ("G", ">")))
+    Path("open.txt").write_text("\n".join(["#" * side, first, *inner, last, "#" * side]))
+    return "open.txt"
+
+
+def test_a_large_maze_of_ones_own_has_rewards_and_its_data_names_it():
+    path = fastfocus.generate_dataset(open_maze(100), rows=11_011, quiet=True)
+    data = fastfocus.load_dataset(path)
+    assert data.task == find_task("open.txt") and data.rewards.any()
+    assert fastfocus.train_run(dataset=path, dry_run=True, quiet=True).name.startswith("open-")
+
+
+@pytest.mark.parametrize("side", [257, 2000])
+def test_a_maze_past_the_limit_is_refused(side):
+    with pytest.raises(fastfocus.InputError, match="256 rows of 256 cells"):
+        fastfocus.train_run(env=open_maze(side), dry_run=True)
+
+
+def test_rows_that_the_disk_cannot_hold_are_refused(monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=1e9))
+    with pytest.raises(fastfocus.InputError, match=r"needs about 328.0 GB"):
+        fastfocus.generate_dataset(rows=2e9, out="huge.hdf5", quiet=True)
+
+
+def test_inspecting_replaces_only_its_own_figure():
+    for _ in range(2):
+        fastfocus.inspect_dataset(SAMPLE, "antmaze-umaze", plot="a.png", quiet=True)
+    Path("a.png").write_text("mine")
+    with pytest.raises(fastfocus.InputError, match="not a figure of ours"):
+        fastfocus.inspect_dataset(SAMPLE, "antmaze-umaze", plot="a.png", quiet=True)
+    assert Path("a.png").read_text() == "mine"
 
 
 def test_a_new_walker_can_be_trained_and_collect():

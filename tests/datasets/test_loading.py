@@ -43,6 +43,7 @@ FORMS = {
     "half flags": flags_as(np.float16),
     "columns": lambda c: {key: column.reshape(7000, -1) for key, column in c.items()},
     "next": lambda c: c | {"next_observations": np.roll(c["observations"], -1, 0)},
+    "dones": lambda c: {key.replace("terminals", "dones"): column for key, column in c.items()},
     "no last time-out": lambda c: c | {"timeouts": c["timeouts"] & (np.arange(7000) < 6999)},
 }
 WRITERS = {
@@ -88,6 +89,14 @@ FAULTS = {
     "another origin": lambda c: moved(c, lambda xy: xy - 4),
     "another robot, such as": lambda c: c | {"actions": np.roll(c["actions"], 2, 1)},
     "27 numbers.*another robot": lambda c: c | {"observations": c["observations"][:, 2:]},
+    "'terminals' is inverted .first at row 0": lambda c: c | {"terminals": ~c["terminals"]},
+    "differs from 'rewards' .first at row 703": lambda c: (
+        c | {"terminals": c["terminals"] | (np.arange(7000) == 703)}
+    ),
+    "actions run from -30 to 30.*first at row 0": lambda c: c | {"actions": 30 * c["actions"]},
+    "one row late .first at row": lambda c: c | {"actions": np.roll(c["actions"], 1, 0)},
+    "one row early .first at row": lambda c: c | {"actions": np.roll(c["actions"], -1, 0)},
+    "actions are scaled": lambda c: c | {"actions": c["actions"] / 30},
     "no rewarded row": lambda c: c | {"rewards": 0 * c["rewards"]},
     "already shifted": lambda c: c | {"rewards": c["rewards"] - 1},
     "no row is terminal": lambda c: c | {"terminals": c["terminals"] & False},
@@ -156,12 +165,15 @@ def test_a_published_file_is_found_and_names_its_task(tmp_path, monkeypatch):
         "file": "Ant.hdf5",
     }
     monkeypatch.setattr(d4rl, "_published", lambda: [entry])
+    hashed = []
+    monkeypatch.setattr(d4rl, "file_hash", lambda path: hashed.append(path) or file_hash(path))
     monkeypatch.setenv("D4RL_DATASET_DIR", str(tmp_path / "usual"))
     (tmp_path / "usual").mkdir()
     shutil.copy(SAMPLE, tmp_path / "usual" / "Ant.hdf5")
     for given in [(SAMPLE,), ("d4rl", "antmaze-umaze-diverse"), ("Ant.hdf5",), (entry["task"],)]:
         data = fastfocus.load_dataset(*given)
         assert (data.task.name, data.origin) == ("antmaze-umaze-diverse", "D4RL")
+    assert len(hashed) == 2  # Once for each of the two files.
     with pytest.raises(fastfocus.InputError, match="is D4RL's antmaze-umaze-diverse-v2"):
         fastfocus.load_dataset(SAMPLE, UMAZE)
 

@@ -1,44 +1,48 @@
 """Other numbers of devices and processes. Each needs a process of its own."""
 
-import functools
+import json
 import os
 import shutil
 import socket
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import fastfocus
-from fastfocus import blocks
-from fastfocus.loop import lanes
 from fastfocus.loop.lanes import split_evenly
-from tests.support import assert_same_to_rounding, learners, start_tiny, tiny
+from tests.support import SAMPLE, TINY, assert_same_to_rounding, finish, learners, start_tiny, tiny
 
 # Five lanes, which four devices do not divide; one update offline and one online.
 BRIEF = {"seeds": 5, "offline.steps": 1, "online.steps": 9}
 FLAGS = [word for key, value in BRIEF.items() for word in (f"--{key}", value)]
+# Trains as on an accelerator, and prints the modules that asked which kind of device it is.
+AS_ACCELERATOR = """
+import json, sys, jax, fastfocus
+from fastfocus import blocks
+
+config, dataset, out, physics, changes = sys.argv[1:]
+blocks.on_cpu = lambda: bool(print(sys._getframe(1).f_globals["__name__"].partition(".")[2]))
+type(jax.devices()[0]).memory_stats = lambda _: {"bytes_limit": 1e9}
+changes = json.loads(changes)
+fastfocus.train_run(config, dataset=dataset, out=out, physics=physics, quiet=True, **changes)
+"""
 
 
 def on_devices(count):
     return {"env": os.environ | {"JAX_NUM_CPU_DEVICES": str(count)}}
 
 
-def finish(*processes):
-    try:
-        outputs = [process.communicate(timeout=240) for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    assert [process.returncode for process in processes] == [0] * len(processes), outputs
-    return outputs
-
-
-def assert_close(run, reference):
+def assert_close(run, reference, ended_at=None):
     for phase in ("offline", "online"):
         ours = learners(run, phase)
         for lane, learner in learners(reference, phase).items():
             assert_same_to_rounding(ours[lane], learner)
-    assert run.evaluations["seed"].tolist() == reference.evaluations["seed"].tolist()
+    table = run.evaluations
+    assert (
+        table["seed"][table["step"] != ended_at].tolist() == reference.evaluations["seed"].tolist()
+    )
     np.testing.assert_allclose(run.audit["footprint"], reference.audit["footprint"], rtol=1e-4)
 
 
@@ -53,7 +57,7 @@ def test_four_devices_resume_what_two_saved_in_the_warm_up(on_one_device, tmp_pa
     tiny(tmp_path, **BRIEF | {"online.steps": 5})
     ((shown, _),) = finish(start_tiny(tmp_path, *FLAGS, **on_devices(4)))
     assert "4 devices" in shown
-    assert_close(fastfocus.Run(tmp_path), on_one_device)
+    assert_close(fastfocus.Run(tmp_path), on_one_device, ended_at=5)
 
 
 def test_two_processes_on_loopback_and_one_that_goes_on_from_them(on_one_device, tmp_path):
@@ -71,12 +75,18 @@ def test_two_processes_on_loopback_and_one_that_goes_on_from_them(on_one_device,
     )
 
 
-def test_the_accelerators_plain_vmap_agrees_with_the_cpus_lane_by_lane(
-    on_one_device, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(blocks, "on_cpu", lambda: False)
-    monkeypatch.setattr(lanes, "_over_lanes", functools.cache(lanes._over_lanes.__wrapped__))
-    assert_close(tiny(tmp_path, **BRIEF), on_one_device)
+@pytest.mark.parametrize("physics", ["mujoco", "mjx"])
+def test_the_accelerators_branches_agree_with_the_cpus(on_one_device, tmp_path, physics):
+    """In a process of its own, so that no program that was traced for the CPU is reused."""
+    process = subprocess.Popen(
+        [sys.executable, "-c", AS_ACCELERATOR, TINY, SAMPLE, tmp_path, physics, json.dumps(BRIEF)],
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    ((shown, _),) = finish(process)
+    engine = {"mujoco": "sim.callbacks", "mjx": "sim.mjx_engine"}[physics]
+    assert set(shown.split()) == {"blocks", "study.bench", "study.plan", "sim.callbacks", engine}
+    assert_close(fastfocus.Run(tmp_path), on_one_device)
 
 
 def test_waves_hold_every_lane_once_and_never_too_many():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fastfocus
+from fastfocus.sim import gym_env
 from tests.support import assert_same_run, learners, online_state, replay_of, run_with_stops, tiny
 
 # No count here is a multiple of another, so chunks and evaluations end inside ticks.
@@ -55,7 +56,7 @@ def test_stopped_again_and_again_it_equals_the_unbroken_run(several, tmp_path):
 def test_extended_from_inside_a_tick_it_equals_the_longer_run(several, tmp_path):
     tiny(tmp_path, **SEVERAL, **{"online.steps": 62})
     longer = fastfocus.train_run(resume=tmp_path, online={"steps": 121}, quiet=True)
-    assert_same_run(longer, several)
+    assert_same_run(longer, several, ended_at=62)
 
 
 @pytest.mark.parametrize("kind", ["sac", "iql"])
@@ -89,8 +90,8 @@ def test_gymnasium_environments_step_together_and_resume(tmp_path):
     changes = {"dataset": data, "agent.kind": "iql", "online.envs": 3, "seeds": 1}
     whole = tiny(tmp_path / "whole", **changes)
     tiny(tmp_path / "parts", **changes, online={"steps": 31})
-    fastfocus.make_env("Hopper-v5", episode_steps=17)._live.clear()  # As in a new process.
-    assert_same_run(tiny(tmp_path / "parts", **changes), whole)
+    gym_env._adapter.cache_clear()  # As in a new process.
+    assert_same_run(tiny(tmp_path / "parts", **changes), whole, ended_at=31)
     replay, last = replay_of(whole), online_state(whole).buffer.last
     continues = (replay.next_observations[:, :-3] == replay.observations[:, 3:]).all(-1)
     np.testing.assert_array_equal(continues, ~last[:, :-3])

@@ -51,6 +51,23 @@ def test_an_ended_episode_gets_its_returns_and_no_other_row_does():
     )
 
 
+@pytest.mark.parametrize("idle", [0, None])
+def test_returns_of_episodes_longer_than_one_window(idle):
+    random, transform = np.random.default_rng(0), Rewards(2, -1, 0.999, idle)
+    rewards, masks = random.normal(size=(2600, 2)).astype("f"), np.ones((2600, 2), "f")
+    masks[-1, 0] = 0
+    rows = np.stack([rewards, masks, 7 + 0 * masks, 0 * masks], -1).reshape(-1, 4)
+    buffer, lengths = filled(jnp.array(rows)).replace(envs=2), np.array([2500, 1025])
+    returns = buffer.fill_returns(np.array([5198, 5199]), lengths, 2500, transform).rows[
+        :, RETURN_COLUMN
+    ]
+    for env, length in enumerate(lengths):
+        ahead, expected = transform.floor, np.full(2600, 7.0)
+        for row in range(2599, 2599 - length, -1):
+            ahead = expected[row] = rewards[row, env] + 0.999 * masks[row, env] * ahead
+        np.testing.assert_allclose(returns[env::2], expected, atol=0.05)
+
+
 def test_draws_follow_the_priorities():
     random, priorities = np.random.default_rng(0), np.zeros(1_200_000, np.float32)
     index = random.choice(len(priorities), 60, replace=False)

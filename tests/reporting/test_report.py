@@ -1,3 +1,4 @@
+import csv
 import dataclasses
 import re
 import shutil
@@ -13,19 +14,28 @@ from fastfocus.reporting.closing import closing
 from fastfocus.reporting.results import Results
 from fastfocus.reporting.summaries import summary
 from fastfocus.runs.lane import Arm, Lane
+from fastfocus.runs.outputs import LEDGER
 from fastfocus.runs.tables import COLUMNS
+from fastfocus.sim.tasks import find_task
+from tests.support import contents
 
 
-def made_up(path, like, results, **changes):
+def made_up(path, like, results, task=None, **changes):
     """A run folder with chosen results: {lane: {step: success}}."""
     config = fastfocus.load_config(like.config, **changes)
     run = fastfocus.Run(path)
-    run.write(dataclasses.replace(like.manifest, config=config, waves={"wave-0": tuple(results)}))
+    waves = {"wave-0": tuple(results)}
+    run.write(
+        dataclasses.replace(
+            like.manifest, config=config, waves=waves, task=task or like.manifest.task
+        )
+    )
     for name in COLUMNS:
         run.table(name).append([])
     run.table("evaluations").append(
         [
-            lane.columns | {"step": step, "episodes": 20, "success": value, "return": value}
+            lane.columns
+            | {"step": step, "episodes": 20, "success": None if task else value, "return": value}
             for lane, curve in results.items()
             for step, value in curve.items()
         ]
@@ -36,6 +46,10 @@ def made_up(path, like, results, **changes):
 def seed_of(seed, before, **after):
     lanes = {Lane(seed, 40, pool, "road"): {25: 0.5, 60: value} for pool, value in after.items()}
     return {Lane(seed): {40: before}} | lanes
+
+
+def summaries(report):
+    return [sheet for name, sheet in report.tables.items() if name.endswith("summary")]
 
 
 def test_runs_merge_and_no_seed_counts_twice(unbroken, tmp_path):
@@ -118,9 +132,8 @@ def test_ratio_over_time_is_weighted_by_time(unbroken, tmp_path):
     run.table("mixing").append(
         [lane.columns | {"step": step, "share": share} for step, share in [(2, 0.5), (20, 0.1)]]
     )
-    assert curves.ratio_curves(Results.of([run]))[Arm(40, "all", "road", "")][0] == pytest.approx(
-        {10: 0.18, 20: 0.1}
-    )
+    curve = curves.ratio_curves(Results.of([run]))[Arm(40, "all", "road", "")][0]
+    assert {step: x.value for step, x in curve.items()} == pytest.approx({10: 0.18, 20: 0.1})
 
 
 def test_protocols_are_not_pooled_and_one_seed_says_so(unbroken, tmp_path):
@@ -134,10 +147,7 @@ def test_protocols_are_not_pooled_and_one_seed_says_so(unbroken, tmp_path):
         for seed in (0, 1)
     ]
     report = fastfocus.write_report([run.path for run in runs])
-    assert [report.tables[f"{n}-summary"].rows[0]["fine-tuned"].text() for n in (1, 2)] == [
-        "0.00",
-        "1.00",
-    ]
+    assert [each.rows[0]["fine-tuned"].text() for each in summaries(report)] == ["0.00", "1.00"]
     page = report.page.read_text()
     assert "agent.polyak is 0.6, not 0.1" in page and "one seed, so there are no intervals" in page
 
@@ -149,7 +159,7 @@ def test_the_page_is_self_contained_and_a_name_stays_text(unbroken, tmp_path):
     assert r"\textless{}b\textgreater{}=1+1" in (folder / "runs.tex").read_text()
     assert set(re.findall(r'src="(.{14})', page)) == {"data:image/png"}
     links = set(re.findall(r'href="(.*?)"', page))
-    assert links == {path.name for path in folder.iterdir()} - {"index.html"}
+    assert links == {path.name for path in folder.iterdir()} - {"index.html", LEDGER}
     assert {
         "curves.pdf",
         "footprints.png",
@@ -158,3 +168,74 @@ def test_the_page_is_self_contained_and_a_name_stays_text(unbroken, tmp_path):
         "transfer.tex",
         "top-head.csv",
     } <= links
+
+
+def test_runs_whose_lanes_differ_are_not_merged_whichever_comes_first(unbroken, tmp_path):
+    runs = [made_up(tmp_path / str(x), unbroken, seed_of(0, 0.5, all=x)) for x in (0.2, 0.9)]
+    for order in (1, -1):
+        report = fastfocus.write_report(runs[::order], out=f"report{order}")
+        assert [x.rows[0]["fine-tuned"].value for x in summaries(report)] == [0.2, 0.9][::order]
+        assert "has other results at step 60" in report.sections[1].notices[0]
+
+
+def test_each_row_has_its_own_seeds_and_step(unbroken, tmp_path):
+    lanes = {Lane(seed): {40: seed / 4} for seed in range(4)}
+    lanes |= {Lane(seed, 40, "all", "road"): {25: 0.1, 60: 0.9} for seed in range(4)}
+    lanes |= {Lane(seed, 40, "all", "none"): {25: 0.1, 60: 0.5} for seed in range(2)}
+    lanes |= {Lane(seed, 40, "all", "uniform"): {25: 0.3, 50: 1} for seed in range(2)}
+    lanes[Lane(2, 40, "all", "uniform")] = {25: 0.3}
+    run = made_up(tmp_path / "a", unbroken, lanes)
+    tables = fastfocus.write_report(run).tables
+    stated = [(row["seeds"], row["step"], row["unfinished"]) for row in tables["summary"].rows]
+    assert stated == [(4, 60, 0), (2, 60, 0), (3, 25, 3)]
+    assert [row["pretrained"].value for row in tables["summary"].rows] == [0.375, 0.125, 0.25]
+    assert [row["pairs"] for row in tables["mixing"].rows] == [None, 2, None]
+    assert not any("4 seeds" in sheet.note for sheet in tables.values())
+    assert "over 2 to 4 seeds" in closing(run) and "step" in closing(run)
+
+
+@pytest.mark.parametrize("stored", [np.nan, 0])
+def test_a_failed_lane_never_raises_a_mean(unbroken, tmp_path, stored):
+    """Earlier formats stored 0 for it."""
+    lanes = seed_of(0, -9, all=-5) | seed_of(1, -7, all=-4) | seed_of(2, -7, all=stored)
+    run = made_up(tmp_path / "a", unbroken, lanes, find_task("Pendulum-v1"))
+    run.table("training").append(
+        [Lane(2, 40, "all", "road").columns | {"step": 30, "health": "nan"}]
+    )
+    (row,) = summary(Results.of([run])).rows
+    assert (row["fine-tuned"].value, row["seeds"], row["failed"]) == (-6, 3, "1 of 3")
+
+
+def test_numbers_in_every_csv_are_numbers(unbroken, tmp_path):
+    lanes = seed_of(0, 0.4, all=0.6, low=0.1) | seed_of(1, 0.65, all=0.5, low=0.9)
+    folder = fastfocus.write_report(made_up(tmp_path / "a", unbroken, lanes)).page.parent
+    assert not any(",'" in path.read_text() for path in folder.glob("*.csv"))
+    rows = csv.DictReader((folder / "each-seed.csv").read_text().splitlines())
+    assert [float(row["change"]) for row in rows] == pytest.approx([0.2, -0.15, -0.3, 0.25])
+
+
+def test_names_are_stable_and_no_stale_file_stays(unbroken, tmp_path):
+    run = made_up(tmp_path / "a", unbroken, seed_of(0, 0.5, all=0.6))
+    folder = fastfocus.write_report(run).page.parent
+    (folder / "notes.txt").write_text("mine")
+    before, text = set(contents(folder)), (folder / "summary.tex").read_text()
+    seen = []
+    for name, polyak in (("z", 0.5), ("b", 0.6)):
+        made_up(
+            run.path / "forks" / name,
+            unbroken,
+            seed_of(0, 0.5, all=polyak),
+            agent={"polyak": polyak},
+        )
+        seen.append({x: y.cells for x, y in fastfocus.write_report(run).tables.items()})
+    assert seen[0].items() <= seen[1].items() and (folder / "summary.tex").read_text() == text
+    shutil.rmtree(run.path / "forks")
+    fastfocus.write_report(run)
+    assert set(contents(folder)) == before
+
+
+def test_a_report_of_thousands_of_variants_draws_only_some(unbroken, tmp_path):
+    lanes = {Lane(0, 40, "all", "road", f"agent.polyak={n / 1e4}"): {60: 0.5} for n in range(3000)}
+    results = Results.of([made_up(tmp_path / "a", unbroken, {Lane(0): {40: 0.5}} | lanes)])
+    assert "10 of 3,000 variants" in curves.overview(results).get_suptitle()
+    assert len(summary(results).rows) == 3000

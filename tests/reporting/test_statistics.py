@@ -4,6 +4,7 @@ import scipy.stats
 
 from fastfocus.reporting import statistics
 from fastfocus.reporting.sheet import Sheet
+from fastfocus.reporting.statistics import Sample
 
 
 def test_mean_by_hand():
@@ -17,9 +18,37 @@ def test_one_seed_has_no_interval():
 
 
 def test_pairs_are_matched_by_seed():
-    estimate = statistics.paired({0: 0.5, 1: 0.2, 2: 0.9, 7: 1.0}, {2: 0.7, 1: 0.3, 0: 0.1})
+    ours, theirs = (
+        {seed: Sample(x) for seed, x in each.items()}
+        for each in ({0: 0.5, 1: 0.2, 2: 0.9, 7: 1.0}, {2: 0.7, 1: 0.3, 0: 0.1})
+    )
     interval = scipy.stats.ttest_rel([0.5, 0.2, 0.9], [0.1, 0.3, 0.7]).confidence_interval()
-    assert estimate == pytest.approx((0.5 / 3, *interval))
+    assert statistics.paired(ours, theirs, is_rate=False) == pytest.approx((0.5 / 3, *interval))
+
+
+@pytest.mark.parametrize(("successes", "episodes"), [(3, 3), (0, 10), (7, 20)])
+def test_seeds_that_agree_get_wilsons_interval_over_their_episodes(successes, episodes):
+    wilson = scipy.stats.binomtest(2 * successes, 2 * episodes).proportion_ci(method="wilson")
+    estimate = statistics.over_seeds([Sample(successes / episodes, episodes)] * 2, is_rate=True)
+    assert estimate[1:] == pytest.approx(tuple(wilson), abs=1e-9)
+
+
+def test_changes_that_agree_get_newcombes_interval():
+    """56/70 minus 48/80 is 0.0524 to 0.3339 by method 10 of Newcombe (1998)."""
+    ours, theirs = (dict.fromkeys((0, 1), x) for x in (Sample(0.8, 35), Sample(0.6, 40)))
+    assert statistics.paired(ours, theirs, True) == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
+
+
+def test_returns_that_agree_get_the_interval_of_their_episodes():
+    estimate = statistics.over_seeds([Sample(5, 8, spread=2)] * 2, is_rate=False)
+    assert estimate == pytest.approx((5, *scipy.stats.norm(5, 2 / 4).interval(0.95)))
+
+
+@pytest.mark.parametrize(("seeds", "episodes", "truth"), [(2, 3, 0.9), (3, 10, 0.97), (4, 5, 0.5)])
+def test_intervals_of_few_episodes_cover_the_truth(seeds, episodes, truth):
+    rates = np.random.default_rng(0).binomial(episodes, truth, (1000, seeds)) / episodes
+    found = [statistics.over_seeds([Sample(x, episodes) for x in own], True) for own in rates]
+    assert np.mean([low <= truth <= high for _, low, high in found]) >= 0.95
 
 
 def test_interquartile_mean_against_scipy():
@@ -43,8 +72,11 @@ def test_intervals_cover_the_truth_95_times_in_100(estimator, seeds):
 
 
 def test_table_two_by_hand():
-    result = statistics.transfer([5, 10, 20, 25, 30, 35], [0, 0, 0.5, 18 / 20, 1, 0.8], burn_in=20)
-    assert result == pytest.approx((0.8, np.sqrt((0.09 + 0.01 + 0.04) / 4), 0.5, 0.8))
+    curve = {5: 0, 10: 0, 20: 0.5, 25: 18 / 20, 30: 1, 35: 0.8}
+    result = statistics.transfer({step: Sample(x, 20) for step, x in curve.items()}, burn_in=20)
+    expected = 0.8, np.sqrt((0.09 + 0.01 + 0.04) / 4), 0.5, 0.8
+    assert [each.value for each in result] == pytest.approx(expected)
+    assert [each.trials for each in result] == [80, 0, 4, 20]
 
 
 def test_text_stays_text(tmp_path):

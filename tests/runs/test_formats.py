@@ -1,5 +1,6 @@
 """What earlier releases stored still opens, and what is stored now survives new settings."""
 
+import csv
 import json
 import shutil
 import subprocess
@@ -85,7 +86,7 @@ def test_a_moved_run_and_its_fork_extend_with_their_old_rows_unchanged(old, caps
     for run, rows in zip(map(fastfocus.Run, (old.path, fork.path)), before, strict=True):
         assert all(tables(run)[name].startswith(rows[name]) for name in rows)
         assert run.evaluations["step"].max() == 30 and set(run.audit["definition"]) == {"equations"}
-        assert json.loads((run.path / "manifest.json").read_text())["format_version"] == 2
+        assert json.loads((run.path / "manifest.json").read_text())["format_version"] == 3
     assert old.audit["step"].tolist() == [10] * 4 + [20] * 4
 
 
@@ -138,8 +139,49 @@ print(len(fastfocus.write_report({str(copied.path)!r}).sections))
     assert len(list(Path("runs").iterdir())) == len(copied.forks()) == 1
 
 
+@pytest.fixture
+def format_2():
+    """A Gymnasium run that ended in the middle of its episodes, and whose data has moved."""
+    return fastfocus.Run(shutil.copytree(DATA / "format-2", "old") + "/run"), "old/pendulum.hdf5"
+
+
+def test_a_format_2_run_and_its_fork_open_whole(format_2):
+    run, data = format_2
+    before = contents(run.path)
+    again = fastfocus.audit_checkpoints(run, dataset=data, samples=100, quiet=True)
+    np.testing.assert_allclose(again.heads["footprint"], run.audit["footprint"], rtol=1e-4)
+    (summary,) = [
+        x
+        for name, x in fastfocus.write_report(run, out="report").tables.items()
+        if "summary" in name
+    ]
+    assert [row["variant"] for row in summary.rows] == ["road", "fixed:0.5"]
+    assert fastfocus.evaluate_run(run.forks()[0], episodes=1, out="scores", quiet=True).returns.size
+    assert contents(run.path) == before
+
+
+def test_it_goes_on_with_the_rows_and_episodes_that_it_had(format_2):
+    """Today the file gives three more rows, and a state holds no actions."""
+    run, data = format_2
+    assert len(fastfocus.load_dataset(data)) == run.manifest.data.transitions + 3
+    rows = tables(run)
+    longer = fastfocus.train_run(resume=run, dataset=data, online={"steps": 30}, quiet=True)
+    assert all(tables(longer)[name].startswith(rows[name]) for name in rows)
+    *_, theirs = csv.DictReader(
+        (DATA / "format-2" / "training-of-30-steps.csv").read_text().splitlines()
+    )
+    for name in ("q", "td_loss", "gap"):
+        assert longer.training[name][-1] == pytest.approx(float(theirs[name]), rel=1e-4)
+    assert (
+        fastfocus.train_run(resume=run, online={"steps": 20}, quiet=True).training["step"].max()
+        == 20
+    )
+    fork = fastfocus.finetune_run(run, mixing="none", online={"steps": 20}, quiet=True)
+    assert fork.manifest.data.sha256 == run.manifest.data.sha256
+
+
 def test_a_newer_format_is_refused(copied):
     manifest = copied.path / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 99'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 3', '"format_version": 99'))
     with pytest.raises(fastfocus.InputError, match="has format 99"):
         fastfocus.write_report(copied.path)

@@ -1,16 +1,22 @@
 import logging
+import shutil
+from pathlib import Path
 
 import flax.serialization
+import h5py
 import jax
 import numpy as np
 import pytest
 
 import fastfocus
 from fastfocus import audit, evaluate, finetune
+from fastfocus.files import ENVS
 from fastfocus.focus.footprints import Audit
+from fastfocus.loop.lanes import take
 from fastfocus.replay.mixing import Mixer
 from fastfocus.runs import snapshots
 from fastfocus.runs.lane import Lane
+from fastfocus.study import persistence
 from fastfocus.study.auditor import Auditor
 from fastfocus.study.bench import Bench
 from fastfocus.study.finetuning import variant_of
@@ -20,6 +26,7 @@ from tests.support import (
     assert_same_bits,
     assert_same_to_rounding,
     learners,
+    sample_columns,
     tiny,
 )
 
@@ -149,6 +156,7 @@ def test_wsrl_checkpoints_fork_on_many_seeds(tmp_path):
         ({"agent.kind": "iql"}, "settled by pretraining"),
         ({"checkpoints": [30]}, "no checkpoint at step 30"),
         ({"seeds": 3}, "Seed 2 has 0 checkpoints"),
+        ({"agent.penalty_weight": 1}, "would change nothing"),
         ({"env": "antmaze-large-play"}, "was trained in antmaze-umaze"),
     ],
 )
@@ -171,7 +179,11 @@ def test_auditing_many_equals_auditing_each_and_the_runs_own(unbroken):
     assert (many["target_footprint"] != many["footprint"]).all()
 
 
-def test_persistence_continues_the_runs_own_pretraining(unbroken, tmp_path):
+def test_persistence_continues_the_runs_own_pretraining(unbroken, tmp_path, monkeypatch):
+    compared, unchanged = [], persistence._unchanged
+    monkeypatch.setattr(
+        persistence, "_unchanged", lambda *x: compared.append(x[1]) or unchanged(*x)
+    )
     lasting = fastfocus.audit_checkpoints(
         unbroken.path, samples=600, checkpoints=[20], persistence=True, quiet=True
     ).persistence
@@ -186,6 +198,8 @@ def test_persistence_continues_the_runs_own_pretraining(unbroken, tmp_path):
         online={"steps": 0},
     )
     before, after = (Audit.from_rows(run.table("audit").read()) for run in (unbroken, longer))
+    for seed, ours in enumerate(compared[-4:-2]):  # The online critics, after the last update.
+        np.testing.assert_allclose(ours.footprint, after[seed, 1020].footprint, rtol=1e-6)
     expected = [
         before[seed, 20].footprint.argmax() == after[seed, 1020].footprint.argmax()
         for seed in (0, 1)
@@ -270,7 +284,13 @@ def test_evaluate_and_replay(unbroken, tmp_path):
 
 
 def test_a_saved_policy_records_a_dataset(unbroken):
-    path = fastfocus.generate_dataset(policy=unbroken.path, rows=30, quiet=True)
+    path = fastfocus.generate_dataset(policy=unbroken, rows=1001, noise=0, quiet=True)
+    bench = Bench(unbroken.config, unbroken.manifest.task)
+    model = take(snapshots.load(snapshots.of_run(unbroken, "online")[:1], bench.template.model), 0)
+    with h5py.File(path) as file:
+        policy = model.policy(bench.networks, file["observations"][()])
+        noise = (np.arctanh(file["actions"]) - policy.mean) / np.exp(policy.log_std)
+    assert np.abs(noise.mean(0)).max() < 0.12 and np.abs(noise.std(0) - 1).max() < 0.1
     with pytest.raises(fastfocus.InputError, match="no rewarded row"):
         fastfocus.load_dataset(path)
 
@@ -303,9 +323,10 @@ def test_audits_follow_the_definition(unbroken, tmp_path):
     ours, theirs = runs.values()
     assert (ours.audit["footprint"] != theirs.audit["footprint"]).all()
     report = fastfocus.write_report([ours.path, theirs.path])
-    for number, name in enumerate(runs, start=1):
+    for section, name in zip(report.sections, runs, strict=True):
+        prefix = section.items[0].stem.removesuffix("runs")
         for file in ("audit.csv", "audit.tex", "summary.csv", "transfer.tex"):
-            assert name in (report.page.parent / f"{number}-{file}").read_text()
+            assert name in (report.page.parent / f"{prefix}{file}").read_text()
 
 
 def test_per_state_pools_follow_the_definition(unbroken, tmp_path):
@@ -316,3 +337,43 @@ def test_per_state_pools_follow_the_definition(unbroken, tmp_path):
         for name in ("authors", "equations")
     )
     assert all(differ(ours[lane], theirs[lane]) for lane in ours)
+
+
+def test_a_fork_with_other_rewards_audits_with_those_of_pretraining(unbroken, tmp_path):
+    changes = {"task.reward_scale": 1, "agent.discount": 0.9, "online.steps": 9}
+    run = fork(unbroken, tmp_path, pools="low", **changes)
+    own = unbroken.audit["step"] == 40
+    np.testing.assert_allclose(run.audit["score"], unbroken.audit["score"][own], rtol=1e-6)
+
+
+def test_two_of_wsrls_checkpoints_of_one_shape_are_not_merged(tmp_path):
+    state = flax.serialization.msgpack_restore((WSRL / "checkpoint").read_bytes())
+    output = state["state"]["params"]["modules_actor"]["Dense_0"]
+    output["bias"] = output["bias"] + 1e-6
+    Path("checkpoint_3000").write_bytes(flax.serialization.msgpack_serialize(state))
+    small = {"online": {"steps": 6, "warmup": 2, "batch_size": 16}, "task.episode_steps": 5}
+    runs = [fastfocus.finetune_run(x, **small, **ON_SAMPLE) for x in (WSRL, "checkpoint_3000")]
+    assert len(fastfocus.write_report(runs).sections) == 2
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        lambda **given: fastfocus.finetune_run("run", dry_run=True, online={"steps": 9}, **given),
+        lambda **given: fastfocus.audit_checkpoints("run", samples=600, **given),
+    ],
+)
+def test_other_data_is_said_or_refused_and_an_edited_maze_is_refused(command, capsys):
+    maze, data = shutil.copy(ENVS / "mazes" / "umaze.txt", "mine.txt"), shutil.copy(SAMPLE, "a.h5")
+    tiny("run", env=maze, dataset=data, offline={"steps": 1}, online={"steps": 0})
+    np.savez("other.npz", **{key: column[:6300] for key, column in sample_columns().items()})
+    command(dataset="other.npz", env=maze)
+    assert "other.npz is not the data that" in capsys.readouterr().out
+    Path(data).rename("moved.h5")
+    with pytest.raises(fastfocus.InputError, match=r"other\.npz is not the data that"):
+        command(dataset="other.npz")
+    command(dataset="moved.h5")
+    assert "Warning" not in capsys.readouterr().out
+    Path(maze).write_text(Path(maze).read_text().replace("###.#", "##..#"))
+    with pytest.raises(fastfocus.InputError, match="has been edited"):
+        command(dataset="moved.h5", env=maze)

@@ -1,12 +1,15 @@
 """Stops, kills, full disks and longer runs."""
 
+import contextlib
 import errno
 import random
 import shutil
 import signal
 import time
+import types
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -14,6 +17,8 @@ import fastfocus
 from fastfocus import finetune, train
 from fastfocus.files import ENVS
 from fastfocus.runs import tables
+from fastfocus.sim import gym_env
+from fastfocus.study import launch, stages, stopping, training
 from tests.support import (
     SAMPLE,
     assert_same_bits,
@@ -39,10 +44,8 @@ def test_gymnasium_and_balanced_replay_resume_and_extend_exactly(tmp_path):
     changes = {"dataset": data, "mixing": ["balanced"], "agent.kind": "iql", "road.period": 0}
     whole = tiny(tmp_path / "whole", **changes)
     tiny(tmp_path / "parts", **changes, online={"steps": 30})
-    env = fastfocus.make_env("Hopper-v5", episode_steps=17)
-    assert env._live
-    env._live.clear()  # As in a new process.
-    assert_same_run(tiny(tmp_path / "parts", **changes), whole)
+    gym_env._adapter.cache_clear()  # As in a new process.
+    assert_same_run(tiny(tmp_path / "parts", **changes), whole, ended_at=30)
 
 
 def test_what_a_kill_at_any_moment_leaves_resumes(unbroken, tmp_path):
@@ -92,9 +95,57 @@ def test_a_real_process_holds_the_lock_and_stops_on_sigterm(tmp_path):
     assert process.returncode == 75 and fastfocus.Run(out).resume_points("wave-0")
 
 
-def test_the_time_limit(tmp_path):
-    with pytest.raises(fastfocus.Stopped, match="--max-time"):
-        tiny(tmp_path, max_time=0)
+def test_the_time_limit_stops_a_job_when_it_comes_and_not_before(tmp_path, monkeypatch):
+    """On a clock that moves only when a row of training is logged: at steps 10, 20 and 30."""
+    clock, append = [0], tables.Table.append
+
+    def logged(table, rows):
+        clock[0] += 60 * (table.path.name == "training.csv" and bool(rows))
+        append(table, rows)
+
+    monkeypatch.setattr(tables.Table, "append", logged)
+    monkeypatch.setattr(stopping, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
+    with pytest.raises(fastfocus.Stopped, match="--max-time") as stop:
+        tiny(tmp_path, max_time="2.5m")
+    assert list(fastfocus.Run(tmp_path).resume_points("wave-0")) == [30]
+    assert isinstance(stop.value, Exception)
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("owner", "phase", "goes_on"),
+    [
+        (training, "read_dataset", False),
+        (launch, "make_plan", False),
+        (stages, "pretrain", True),
+        (stages, "audit", True),
+        (launch, "_plot", False),
+        (launch.Launch, "_write", False),
+    ],
+)
+def test_a_signal_in_any_phase_ends_the_script(monkeypatch, owner, phase, goes_on, sent):
+    """Only a phase with work to save `goes_on` to its next check."""
+    original, entered = getattr(owner, phase), []
+
+    def signalled(*arguments):
+        signal.raise_signal(sent)
+        entered.append(phase)
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, phase, signalled)
+    with pytest.raises(fastfocus.Stopped, match=sent.name) as stop, contextlib.suppress(Exception):
+        tiny("run")
+    assert bool(entered) == goes_on and not Path("run", "curves.png").exists()
+    assert isinstance(stop.value, KeyboardInterrupt) == (sent == signal.SIGINT)
+
+
+def test_long_work_is_cut_into_pieces_between_which_a_stop_is_heard(monkeypatch):
+    clock, checks, done = [0.0], [], 0
+    monkeypatch.setattr(stopping, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
+    for first, count in stopping.pieces(5000, lambda: checks.append(clock[0])):
+        assert first == done
+        done, clock[0] = done + count, clock[0] + 0.05 * count
+    assert done == 5000 and np.diff([*checks, clock[0]]).max() <= 1.5 * stopping.CHUNK_SECONDS
 
 
 def test_a_disk_that_fills_while_a_row_is_written(unbroken, tmp_path, monkeypatch):
@@ -114,9 +165,12 @@ def test_a_disk_that_fills_while_a_row_is_written(unbroken, tmp_path, monkeypatc
 
 
 def test_a_finished_run_is_not_touched(copied):
-    before = contents(copied.path)
+    def written():
+        return {path: path.stat().st_mtime_ns for path in copied.path.rglob("*")}
+
+    before = written()
     tiny(copied.path)
-    assert contents(copied.path) == before
+    assert written() == before
 
 
 @pytest.mark.parametrize(
@@ -138,7 +192,7 @@ def test_other_settings_are_refused_with_the_difference(copied, changes, shown):
 
 def test_raising_online_steps_equals_the_longer_run(unbroken, tmp_path):
     tiny(tmp_path, online={"steps": 33})
-    assert_same_run(tiny(tmp_path), unbroken)
+    assert_same_run(tiny(tmp_path), unbroken, ended_at=33)
 
 
 def test_a_schedule_cannot_be_extended(tmp_path):
@@ -171,7 +225,7 @@ def test_resume_takes_the_stored_settings_and_extends(unbroken, tmp_path):
     assert train.main(["--resume", "run", "--quiet"]) == 0
     assert fastfocus.Run("run").evaluations["step"].max() == 40
     assert train.main(["--resume", "run", "--online.steps", "60", "--quiet"]) == 0
-    assert_same_run(fastfocus.Run("run"), unbroken)
+    assert_same_run(fastfocus.Run("run"), unbroken, ended_at=33)
 
 
 def test_resume_needs_neither_the_mazes_file_nor_the_datas_old_place(tmp_path):

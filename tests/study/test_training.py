@@ -10,9 +10,13 @@ import pytest
 
 import fastfocus
 from fastfocus import train
+from fastfocus.loop import lanes
+from fastfocus.randomness import Stream
+from fastfocus.runs import snapshots
 from fastfocus.runs.lane import Lane
 from fastfocus.study.bench import Bench
 from fastfocus.study.pretraining import OfflineProgram
+from fastfocus.study.scoring import Scorer
 from tests.support import (
     SAMPLE,
     TINY,
@@ -27,7 +31,7 @@ from tests.support import (
 def test_the_run_folder(unbroken):
     manifest = json.loads((unbroken.path / "manifest.json").read_text())
     assert (manifest["format_version"], manifest["config"]["physics"], manifest["precision"]) == (
-        2,
+        3,
         "mujoco",
         "float32",
     )
@@ -52,6 +56,21 @@ def test_replay_keeps_a_time_outs_last_observation_and_starts_afresh(unbroken):
         env.state_from(replay.observations[0, 16], jax.random.key(0)), replay.actions[0, 16]
     )
     np.testing.assert_allclose(again.observation, replay.next_observations[0, 16], atol=0.05)
+
+
+def test_each_evaluation_has_starts_of_its_own_seed_and_step(unbroken):
+    bench = Bench(unbroken.config, unbroken.manifest.task)
+    layout, saved = bench.layout(2), snapshots.of_run(unbroken, "offline")[-2:]
+    model = layout.put(snapshots.load(saved, bench.template.model))
+    goals = [
+        Scorer(bench).play(layout, model, [0, 1], [step] * 2, stream, 2, lambda: None).goals
+        for step, stream in [
+            (1, Stream.OFFLINE_EVALUATION),
+            (2, Stream.OFFLINE_EVALUATION),
+            (1, Stream.ONLINE_EVALUATION),
+        ]
+    ]
+    assert len(np.unique(np.array(goals)[..., 0])) == 12
 
 
 def test_offline_and_online_rewards_share_one_transform(tmp_path):
@@ -119,14 +138,15 @@ def test_lanes_that_do_not_fit_run_in_waves_that_compile_once(
     unbroken, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setattr(Bench, "free_bytes", lambda *_: 1.2e6)
+    lanes._over_lanes.cache_clear()  # Or another test's program would serve.
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         run = tiny(tmp_path, seeds=5)
-    assert [len(lanes) for lanes in run.manifest.waves.values() if lanes[0].phase == "online"] == [
+    assert [len(wave) for wave in run.manifest.waves.values() if wave[0].phase == "online"] == [
         2,
         2,
         1,
     ]
-    assert caplog.text.count("Compiling jit(FineTuning_chunk)") <= 1
+    assert caplog.text.count("Compiling jit(FineTuning_chunk)") == 1
     for lane, learner in learners(unbroken, "online").items():
         assert_same_bits(learner, learners(run, "online")[lane])
 
@@ -172,14 +192,25 @@ def test_a_failed_lane_is_flagged_and_counted_and_harms_no_other(
     assert row["failed"] == f"{int(health != 'ok')} of 2" and np.isfinite(row["fine-tuned"]).all()
 
 
-def test_the_whole_loop_on_mjx_never_calls_the_host(tmp_path):
+def test_the_whole_loop_on_mjx_never_calls_the_host(tmp_path, monkeypatch):
+    programs, compile_ = {}, lanes._over_lanes
+
+    def watched(mesh, owner, method, *rest):
+        program = compile_(mesh, owner, method, *rest)
+
+        def call(*arguments):
+            if (name := f"{type(owner).__name__}.{method}") not in programs:
+                programs[name] = str(program.trace(*arguments).jaxpr)
+            return program(*arguments)
+
+        return call
+
+    monkeypatch.setattr(lanes, "_over_lanes", watched)
     run = tiny(tmp_path, physics="mjx", online={"steps": 20})
     assert run.manifest.finished and set(run.training["health"]) == {"ok"}
     assert np.isfinite(replay_of(run).next_observations).all()
-    env = Bench(run.config, run.manifest.task).env
-    assert "callback" not in str(
-        jax.make_jaxpr(env.step)(env.reset(jax.random.key(0)), np.zeros(8))
-    )
+    assert {"Pretraining.chunk", "FineTuning.chunk", "Evaluator.chunk"} <= programs.keys()
+    assert not any("callback" in text for text in programs.values())
 
 
 def test_dry_run_plans_and_writes_nothing(tmp_path, capsys):
