@@ -146,8 +146,14 @@ class Run:
         with replacing(self.path / MANIFEST) as scratch:
             scratch.write_text(manifest.to_json())
 
-    def as_it_was(self, config: Config, waves: dict[str, tuple[Lane, ...]]) -> "Run":
+    def as_it_was(self, config: Config) -> "Run":
         """The run with only the rows that it had when it was finished by these settings."""
+        latest = config.offline.steps if config.online.steps else -1
+        waves = {
+            name: lanes
+            for name, lanes in self.manifest.waves.items()
+            if all(lane.checkpoint is None or lane.checkpoint <= latest for lane in lanes)
+        }
         earlier = Run(self.path)
         earlier.manifest = dataclasses.replace(self.manifest, config=config, waves=waves)
         earlier._lanes = {lane for lanes in waves.values() for lane in lanes}

@@ -112,9 +112,7 @@ class Launch:
                 self.display.say(
                     "It has since been made longer. These are its results at this length."
                 )
-                run = run.as_it_was(
-                    manifest.config, {name: plan.waves[name] for name in plan.wanted}
-                )
+                run = run.as_it_was(manifest.config)
         else:
             with self._owning(run, request, manifest):
                 if run.exists and manifest != run.manifest:

@@ -79,14 +79,17 @@ def test_two_processes_on_loopback_and_one_that_goes_on_from_them(on_one_device,
 def test_the_accelerators_branches_agree_with_the_cpus(on_one_device, tmp_path, physics):
     """In a process of its own, so that no program that was traced for the CPU is reused."""
     process = subprocess.Popen(
-        [sys.executable, "-c", AS_ACCELERATOR, TINY, SAMPLE, tmp_path, physics, json.dumps(BRIEF)],
+        [sys.executable, "-c", AS_ACCELERATOR, TINY, SAMPLE, "run", physics, json.dumps(BRIEF)],
         stdout=subprocess.PIPE,
         text=True,
+    )
+    on_cpu = (
+        on_one_device if physics == "mujoco" else tiny(tmp_path / "cpu", physics=physics, **BRIEF)
     )
     ((shown, _),) = finish(process)
     engine = {"mujoco": "sim.callbacks", "mjx": "sim.mjx_engine"}[physics]
     assert set(shown.split()) == {"blocks", "study.bench", "study.plan", "sim.callbacks", engine}
-    assert_close(fastfocus.Run(tmp_path), on_one_device)
+    assert_close(fastfocus.Run("run"), on_cpu)
 
 
 def test_waves_hold_every_lane_once_and_never_too_many():
