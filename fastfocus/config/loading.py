@@ -6,7 +6,6 @@ import functools
 import math
 import numbers
 import os
-import re
 import types
 import typing
 from collections.abc import Callable, Iterator, Mapping
@@ -74,10 +73,6 @@ def convert(value: Any, kind: Any) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
         raise ValueError(f"{value!r} is not {'text' if kind is str else 'a number'}")
-    if kind is str and re.search(r"[\x00-\x1f]", str(value)):
-        raise ValueError(
-            f"{value!r} holds a control character; in TOML, put a Windows path in single quotes"
-        )
     if kind is float and not math.isfinite(float(str(value))):
         raise ValueError(f"{value!r} is not a finite number")
     return kind(str(value))

@@ -1,6 +1,7 @@
 """Reads presets and users' TOML files."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from fastfocus.errors import InputError, unknown
 from fastfocus.files import CONFIGS, read_text
 
 DEFAULT_PRESET = "quick"
+_QUOTES = "Write a Windows path in single quotes."
 ConfigSource = Config | str | os.PathLike[str]
 
 
@@ -31,11 +33,14 @@ def _read(path: Path, base: str | None) -> _File:
     try:
         values = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
-        hint = " Write a Windows path in single quotes." if "\\" in read_text(path) else ""
+        hint = f" {_QUOTES}" if "\\" in read_text(path) else ""
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
     base, departures = values.pop("preset", base), values.pop("departures", [])
     try:
         override(Config(), values)
+        for name, value in flatten(values).items():
+            if isinstance(value, str) and re.search(r"[\b\t\n\f\r]", value):  # As in "C:\temp".
+                raise InputError(f"{name} is {value!r}. {_QUOTES}")
         return _File({} if base is None else _preset(str(base)), flatten(values), departures)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -29,12 +29,6 @@ from fastfocus.study.launch import Launch
 from fastfocus.study.plan import Plan, online_lanes
 from fastfocus.study.sources import choices_for, data_for, pretrained_alike, record_of
 
-# The settings that the audit of a checkpoint reads, and that a fork may change.
-_AUDITED_WITH = (
-    *("task.reward_scale", "task.reward_bias", "task.reward_by_returns"),
-    *("agent.discount", "agent.subset"),
-)
-
 
 def _choices(sources: Sequence[Source], changes: Mapping[str, Any], task: Task | None) -> Choices:
     inherited = choices_for(sources[0], task).without_inherited({"checkpoints": (), "sweep": ()})
@@ -151,11 +145,12 @@ def _descending_from(
 
 
 def _as_pretrained(config: Config, source: Source) -> Config:
-    """WSRL's checkpoints record no settings, so the fork's are taken to be theirs."""
+    """With the parent's rewards and discount. WSRL's record none, so the fork's are taken."""
     if source.run is None:
         return config
-    parent = flatten(source.run.config)
-    return override(config, {name: parent[name] for name in _AUDITED_WITH})
+    parent = flatten(source.run.config).items()
+    names = "task.reward_", "agent.discount"
+    return override(config, {name: x for name, x in parent if name.startswith(names)})
 
 
 def _auditor(job: Job, config: Config, data: Dataset) -> Auditor:
