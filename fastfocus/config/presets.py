@@ -29,12 +29,23 @@ def presets() -> list[str]:
     return sorted(path.stem for path in CONFIGS.glob("*.toml"))
 
 
-def _read(path: Path, base: str | None) -> _File:
+def _parsed(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        values = tomllib.loads(read_text(path))
+        values = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        hint = f" {_QUOTES}" if "\\" in read_text(path) else ""
-        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
+        # Shown with escapes, since a no-break space or a curly quote looks like the right thing.
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1 if number else -1]
+        hint = f" {_QUOTES}" * ("\\" in line)
+        raise InputError(f"{path} is not valid TOML: {error}, in {line[:200]!a}.{hint}") from None
+    if not values:
+        raise InputError(f"{path} is empty: it names no preset and no setting.")
+    return values
+
+
+def _read(path: Path, base: str | None) -> _File:
+    values = _parsed(path)
     base, departures = values.pop("preset", base), values.pop("departures", [])
     try:
         override(Config(), values)

@@ -67,6 +67,8 @@ def test_a_file_saved_on_windows(tmp_path):
         ("seeds = 2".encode("utf-16"), "not UTF-8"),
         (b'dataset = "C:\\data"', "single quotes"),
         (b'dataset = "C:\\temp\\new.h5"', "single quotes"),
+        ("seeds =\u00a02\n".encode(), r"line 1.*=.xa02"),
+        (b"# Nothing.", "is empty"),
         (b"[onlin]\nsteps = 1", "Did you mean 'online.steps'"),
         (b"seeds = true", "not a whole number"),
         (b"online.steps = 2.5", "not a whole number"),
