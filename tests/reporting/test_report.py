@@ -239,3 +239,9 @@ def test_a_report_of_thousands_of_variants_draws_only_some(unbroken, tmp_path):
     results = Results.of([made_up(tmp_path / "a", unbroken, {Lane(0): {40: 0.5}} | lanes)])
     assert "10 of 3,000 variants" in curves.overview(results).get_suptitle()
     assert len(summary(results).rows) == 3000
+
+
+def test_auc_leaves_out_the_end_of_a_shorter_run(unbroken, tmp_path):
+    lanes = {Lane(0, 40, "all", "road"): {25: 0.2, 33: 1, 50: 0.4, 60: 0.6}}
+    results = Results.of([made_up(tmp_path, unbroken, lanes)])
+    assert comparisons.transfer_table(results, 0).rows[0]["AUC"].value == pytest.approx(0.4)
