@@ -30,7 +30,8 @@ _CPU_LANES_PER_DEVICE = 16
 _CPU_WAVE_BYTES = 2.5e9
 # Each wave costs some saves, which past this many would outweigh the work of small lanes.
 _CPU_WAVES = 100
-_GYM_ENVIRONMENT_BYTES = 300_000
+# Measured on Hopper.
+_GYM_ENVIRONMENT_BYTES = 1_200_000
 
 
 def size_of(tree: Any) -> int:
