@@ -1,8 +1,9 @@
-"""The one exception that stands for a user's mistake."""
+"""The exceptions for a user's mistake and for a job that was stopped."""
 
 import contextlib
 import difflib
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 
 
 class InputError(ValueError):
@@ -27,6 +28,12 @@ def needs_extra(extra: str, feature: str) -> Iterator[None]:
             f"{error.name} is needed for {feature}. In a clone of fastfocus, run: "
             f'pip install ".[{extra}]"'
         ) from None
+
+
+def ignore_unraisable(harmless: Callable[[BaseException | None], bool]) -> None:
+    """Keeps Python from printing these errors where it cannot raise them."""
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda lost: harmless(lost.exc_value) or report(lost)
 
 
 class Stopped(BaseException):

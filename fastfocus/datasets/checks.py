@@ -12,6 +12,7 @@ from fastfocus.config import settings
 from fastfocus.datasets.columns import Columns
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.errors import InputError
+from fastfocus.sim.callbacks import finished
 from fastfocus.sim.maze import CELL, LONGEST_STRIDE, Maze
 from fastfocus.sim.model import ACTIONS, POSITIONS, VELOCITIES
 from fastfocus.sim.tasks import GymTask, MazeTask, Task, build_env
@@ -112,7 +113,7 @@ def one_step_errors(data: Dataset, actions: np.ndarray | None = None) -> np.ndar
     """
     at = _sampled(data)
     actions = data.actions[at] if actions is None else actions
-    ours = np.asarray(_stepper(data.task)(data.observations[at], actions))
+    ours = np.asarray(finished(_stepper(data.task)(data.observations[at], actions)))
     errors = np.sqrt(np.square((ours - data.next_observations[at]) / STEP_SCALE).mean(1))
     return np.nan_to_num(errors, nan=np.inf)
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fastfocus import blocks
 from fastfocus.config.settings import Data
 from fastfocus.datasets.columns import Columns
 from fastfocus.randomness import Stream, key_for
@@ -142,8 +143,9 @@ def maze_blocks(
     linger = min(data.linger or episode_rows(task), episode_rows(task))
     # No episode is shorter than `linger`, so these are enough.
     episodes = -(-data.rows // linger)
-    # On the C engine the size is fixed, so that a file's rows do not depend on its length.
-    most = min(2000, _ROUTE_CELLS // task.maze.walls.size)
+    # On the C engine the size is fixed, so that a file's rows do not depend on its length. A stop is
+    # heard between blocks, so on a CPU the slower MJX has smaller ones.
+    most = min(32 if blocks.on_cpu() else 2000, _ROUTE_CELLS // task.maze.walls.size)
     size = 100 if isinstance(env.engine, CEngine) else min(episodes, most)
 
     maze, starts, goals = task.maze, _places(task, task.data_starts), _places(task, task.data_goals)

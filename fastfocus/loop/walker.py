@@ -19,6 +19,7 @@ from fastfocus.datasets import walker
 from fastfocus.randomness import Stream, key_for
 from fastfocus.replay.buffer import Buffer
 from fastfocus.sim.antmaze import AntMaze, make_engine
+from fastfocus.sim.callbacks import finished
 from fastfocus.sim.interface import State, select
 from fastfocus.sim.maze import Maze
 from fastfocus.sim.model import ACTION_SECONDS
@@ -125,6 +126,6 @@ def train(steps: int, seed: int, physics: str, report: Callable[[int, float], No
     now = start()
     for first in range(0, rounds, _CHUNK_ROUNDS):
         last = min(first + _CHUNK_ROUNDS, rounds)
-        now = chunk(now, first, last)
+        now = finished(chunk(now, first, last))
         report(min(last * ANTS, steps), float(now.speed))
     return now.learner.model.params["actor"]

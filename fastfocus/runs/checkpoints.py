@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import re
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from fastfocus.errors import InputError
+from fastfocus.errors import InputError, ignore_unraisable
 
 Tree = TypeVar("Tree")
 Arrays = dict[str, np.ndarray]
@@ -83,23 +82,13 @@ class Saver:
             self._checkpointer.wait_until_finished()
 
 
-def _ignore_abandoned_reads() -> None:
-    """After one read fails, the others finish into Orbax's closed event loop, with tracebacks."""
-    report = sys.unraisablehook
-
-    def filtered(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":
-            report(unraisable)
-
-    sys.unraisablehook = filtered
-
-
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Orbax raises bare Exception for an array it cannot read.
-        _ignore_abandoned_reads()
+        # The other reads then finish into Orbax's closed event loop, with tracebacks.
+        ignore_unraisable(lambda lost: str(lost) == "Event loop is closed")
         advice = " Delete it, and the run goes on without it." * ("resume" in path.parts[-3:])
         raise InputError(f"The checkpoint {path} is damaged: {str(error)[:300]}.{advice}") from None
 

@@ -1,13 +1,24 @@
 """Calls a simulator on the host from inside a compiled program."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from fastfocus import blocks
+
+Tree = TypeVar("Tree")
+
+
+def finished(result: Tree) -> Tree:
+    """Waits for a program, even through Ctrl-C: one that calls back as Python exits crashes it."""
+    try:
+        return jax.block_until_ready(result)
+    except KeyboardInterrupt:
+        jax.block_until_ready(result)
+        raise
 
 
 def on_host(

@@ -13,6 +13,7 @@ from fastfocus.runs import snapshots
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.snapshots import Snapshot
 from fastfocus.runs.tables import Row
+from fastfocus.sim.callbacks import finished
 from fastfocus.sim.tasks import GymTask, MazeTask
 from fastfocus.study.bench import Bench, size_of
 from fastfocus.study.stopping import pieces
@@ -62,7 +63,7 @@ class Scorer:
         )
         now = start(*layout.put(lanes), np.int32(stream))
         for first, length in pieces(self.bench.env.episode_steps, check):
-            now = chunk(now, models, first, length)
+            now = finished(chunk(now, models, first, length))
             if np.logical_or(
                 *layout.get((now.states.terminated, now.states.truncated), count)
             ).all():

@@ -9,7 +9,7 @@ from types import FrameType
 
 import numpy as np
 
-from fastfocus.errors import Interrupted, OutOfTime, Stopped
+from fastfocus.errors import Interrupted, OutOfTime, Stopped, ignore_unraisable
 from fastfocus.loop.devices import largest
 from fastfocus.loop.online import LONGEST_CHUNK
 
@@ -38,6 +38,8 @@ class Stopper:
             raise KeyboardInterrupt  # A second Ctrl-C does not wait.
         first, self._signal = not self._signal, number
         if first and not self._waits:
+            # Inside the garbage collector it would be lost, and is then left to the next check.
+            ignore_unraisable(lambda error: isinstance(error, Stopped))
             raise _stop(number)
 
     @contextlib.contextmanager
