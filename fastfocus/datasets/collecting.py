@@ -143,8 +143,8 @@ def maze_blocks(
     linger = min(data.linger or episode_rows(task), episode_rows(task))
     # No episode is shorter than `linger`, so these are enough.
     episodes = -(-data.rows // linger)
-    # On the C engine the size is fixed, so that a file's rows do not depend on its length. A stop is
-    # heard between blocks, so on a CPU the slower MJX has smaller ones.
+    # On the C engine the size is fixed, so that a file's rows do not depend on its length. A stop
+    # is heard between blocks, so on a CPU the slower MJX has smaller ones.
     most = min(32 if blocks.on_cpu() else 2000, _ROUTE_CELLS // task.maze.walls.size)
     size = 100 if isinstance(env.engine, CEngine) else min(episodes, most)
 

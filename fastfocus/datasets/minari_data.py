@@ -62,13 +62,16 @@ def _specs(folder: Path) -> list[dict[str, Any]]:
         raise InputError(f"{folder}: metadata.json is damaged or lacks a key: {error}") from None
 
 
-def _wrappers(spec: dict[str, Any]) -> tuple[list[tuple[str, Any]], list[str]]:
-    """The name and arguments of each that can be rebuilt, and the names of those that cannot."""
+def _wrappers(spec: dict[str, Any], env: Any) -> tuple[list[tuple[str, Any]], list[str]]:
+    """Of those that `env` lacks: each that can be rebuilt, with its arguments, and the others."""
     rebuilt, others = [], []
+    present = [each.name for each in env.spec.additional_wrappers]
     for each in spec["additional_wrappers"]:
         name, arguments = str(each.get("name")), each.get("kwargs")
         theirs = str(each.get("entry_point")).startswith("gymnasium.wrappers")
-        if theirs and name in _REBUILT and arguments is not None and _plain(arguments):
+        if name in present:
+            present.remove(name)
+        elif theirs and name in _REBUILT and arguments is not None and _plain(arguments):
             rebuilt.append((name, arguments))
         elif not (theirs and name in _HARMLESS):
             others.append(name)
@@ -96,13 +99,10 @@ def named_task(folder: Path, chosen: GymTask | None) -> GymTask:
             "dataset may not do. Register that environment yourself and give its id with --env."
         )
     limit = spec["max_episode_steps"]
-    return GymTask(
-        spec["id"],
-        spec["id"],
-        json.dumps(options, sort_keys=True),
-        int(limit) if limit and limit > 0 else None,
-        json.dumps(_wrappers(spec)[0]),
-    )
+    limit = int(limit) if limit and limit > 0 else None
+    task = GymTask(spec["id"], spec["id"], json.dumps(options, sort_keys=True), limit)
+    wrappers, _ = _wrappers(spec, gym_registry.make(task))
+    return dataclasses.replace(task, wrappers=json.dumps(wrappers))
 
 
 def _flatten(space: gymnasium.Space[Any], values: Any, like: Any) -> np.ndarray:
@@ -160,7 +160,7 @@ def read_columns(folder: Path, env: Any = None) -> Columns:
 def _obstacle(folder: Path, task: GymTask, env: Any) -> str:
     advice = "Register an environment that matches the data, and give its id with --env."
     for spec in _specs(folder):
-        if spec["id"] == task.id and (others := _wrappers(spec)[1]):
+        if spec["id"] == task.id and (others := _wrappers(spec, env)[1]):
             return (
                 f"{folder} was made with the wrapper {others[0]}, which cannot be rebuilt. {advice}"
             )

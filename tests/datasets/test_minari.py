@@ -123,3 +123,15 @@ def test_a_missing_reader_is_named(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "minari.dataset._storages.arrow_storage")
     with pytest.raises(fastfocus.InputError, match="pyarrow is not installed"):
         fastfocus.load_dataset(path)
+
+
+def test_wrappers_that_the_registered_environment_has_are_not_added_again(tmp_path):
+    wrappers = (
+        gymnasium.wrappers.DelayObservation.wrapper_spec(delay=1),
+        gymnasium.wrappers.NormalizeReward.wrapper_spec(),
+    )
+    gymnasium.register(
+        "Wrapped-v0", "tests.toys:Recorded", max_episode_steps=5, additional_wrappers=wrappers
+    )
+    data = fastfocus.load_dataset(minari_dataset(tmp_path, [STILL], gymnasium.make("Wrapped-v0")))
+    assert (data.task.wrappers, data.obstacle) == ("[]", "")
