@@ -38,7 +38,7 @@ class Choices:
     def config(self) -> Config:
         return override(Config(), self.stated)
 
-    def without_inherited(self, changes: Mapping[str, Any]) -> "Choices":
+    def inheriting(self, changes: Mapping[str, Any]) -> "Choices":
         """With these values in place of the preset's. The user's stand."""
         return dataclasses.replace(self, inherited={**self.inherited, **changes})
 
@@ -47,14 +47,14 @@ class Choices:
         if self.config().agent.kind == Choices(self.inherited).config().agent.kind:
             return self
         defaults = flatten(Config())
-        return self.without_inherited(
+        return self.inheriting(
             {name: defaults[name] for name, each in declarations().items() if each.learners_own}
         )
 
     def for_task(self, is_maze: bool) -> "Choices":
         """The reward transform of a preset for the mazes is not applied in another task."""
         for_mazes = self.config().default_env.startswith("antmaze")
-        return self.without_inherited(_OWN_REWARD) if for_mazes and not is_maze else self
+        return self.inheriting(_OWN_REWARD) if for_mazes and not is_maze else self
 
     def idle(self, pretrains: bool, in_ant_maze: bool) -> list[str]:
         """Refuses what the user chose to no effect. Returns warnings for what only sizes work.

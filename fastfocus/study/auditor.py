@@ -26,17 +26,8 @@ class _Auditing:
     networks: Networks
     definition: Definition
 
-    def add(
-        self,
-        total: jax.Array,
-        model: Model,
-        dataset: jax.Array,
-        rows: jax.Array,
-        first: jax.Array,
-        count: jax.Array,
-    ) -> jax.Array:
-        """Adds to `total` the `group_sums` of `count` blocks of rows."""
-        return lane_by_lane(self._add)(total, model, dataset, rows, first, count)
+    def add(self, *arguments: Any) -> jax.Array:
+        return lane_by_lane(self._add)(*arguments)
 
     def _add(
         self,
@@ -47,6 +38,7 @@ class _Auditing:
         first: jax.Array,
         count: jax.Array,
     ) -> jax.Array:
+        """Adds to `total` the `group_sums` of `count` blocks of rows."""
         sums = functools.partial(group_sums, self.networks, self.definition, model, dataset)
         return jax.lax.fori_loop(
             first, first + count, lambda at, x: x + sums(rows[at][None]), total

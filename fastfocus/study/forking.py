@@ -31,7 +31,7 @@ from fastfocus.study.sources import choices_for, data_for, pretrained_alike, rec
 
 
 def _choices(sources: Sequence[Source], changes: Mapping[str, Any], task: Task | None) -> Choices:
-    inherited = choices_for(sources[0], task).without_inherited({"checkpoints": (), "sweep": ()})
+    inherited = choices_for(sources[0], task).inheriting({"checkpoints": (), "sweep": ()})
     return dataclasses.replace(inherited, given=changes)
 
 

@@ -64,7 +64,7 @@ def choices_for(source: Source, task: Task | None = None) -> Choices:
     """A WSRL checkpoint stores no settings: it gets the paper's, with its own network sizes."""
     if source.run:
         return Choices(flatten(source.run.config))
-    paper = choices_of("paper", {}).without_inherited(source.shape)
+    paper = choices_of("paper", {}).inheriting(source.shape)
     return paper.for_task(task is None or is_maze(task))
 
 
