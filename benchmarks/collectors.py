@@ -12,7 +12,7 @@ from measuring import Result, markdown
 from fastfocus.config.settings import Data
 from fastfocus.datasets.collecting import EPISODE_ROWS
 from fastfocus.datasets.generating import Recipe, Source, walker_source
-from fastfocus.reporting.statistics import Estimate, mean
+from fastfocus.reporting.statistics import Estimate, mean, share
 from fastfocus.sim.antmaze import overturned
 from fastfocus.sim.maze import GOAL_RADIUS
 from fastfocus.sim.model import ACTION_SECONDS
@@ -79,7 +79,7 @@ class Episodes:
         speeds = np.linalg.norm(np.diff(self.observations[..., :2], axis=1), axis=-1)
         shares = {"loitering": self.arrived, "overturned": fallen, "rewarded": self.rewards}
         return {
-            "arrives, %": mean(100 * arrives).within(0, 100).text(".0f"),
+            "arrives, %": Estimate(*100 * np.array(share(arrives[:, None]))).text(".0f"),
             "median steps": int(np.median(self.arrived[arrives].argmax(1))),
             "speed, m/s": ratio((speeds * walking).sum(1), ACTION_SECONDS * walking.sum(1)).text(),
         } | {

@@ -27,6 +27,8 @@ from fastfocus.runs.lane import Arm, Lane
 
 _RATIO_POINTS = 20
 _MOST_PANELS = 23
+_STYLES = ("-", "--", ":", "-.")
+_MOST_LINES = len(COLOURS) * len(_STYLES)
 # By the panel's title, then by the line's label.
 Facets = dict[str, dict[str, Arm]]
 
@@ -34,7 +36,7 @@ Facets = dict[str, dict[str, Arm]]
 def facets(results: Results, arms: Sequence[Arm]) -> Facets:
     """One line for each value of what varies most, and a panel for each setting of the rest.
 
-    Lines past the number of colours, and panels past a page's worth, are left out.
+    Lines past the colours in their four styles, and panels past a page's worth, are left out.
     """
     counts = {name: len({getattr(arm, name) for arm in arms}) for name in Arm._fields}
     line = max(("pool", "mixing", "sweep"), key=counts.__getitem__)
@@ -51,7 +53,7 @@ def facets(results: Results, arms: Sequence[Arm]) -> Facets:
         title = ", ".join(
             words(arm, name) for name in Arm._fields if name != line and counts[name] > 1
         )
-        if (title in found or len(found) < _MOST_PANELS) and len(found[title]) < len(COLOURS):
+        if (title in found or len(found) < _MOST_PANELS) and len(found[title]) < _MOST_LINES:
             found[title][words(arm, line)] = arm
     return found
 
@@ -78,6 +80,7 @@ def _draw(
     alone: bool,
     colour: str,
     label: str | None,
+    style: str = "-",
 ) -> None:
     if alone and len(curves) > 1:
         for curve in list(curves.values())[:THIN_LINES]:
@@ -90,7 +93,7 @@ def _draw(
             )
     steps = sorted({step for curve in curves.values() for step in curve})
     points = [estimate([own[step] for own in curves.values() if step in own]) for step in steps]
-    band(axes, steps, points, colour, label=label)
+    band(axes, steps, points, colour, label=label, linestyle=style)
 
 
 def _draw_facets(
@@ -102,8 +105,10 @@ def _draw_facets(
     labels = list(dict.fromkeys(label for lines in groups.values() for label in lines))
     for panel, (title, lines) in zip(axes, groups.items(), strict=True):
         for label, arm in lines.items():
-            colour = COLOURS[labels.index(label) % len(COLOURS)]
-            _draw(panel, curves(arm), estimate, len(lines) == 1, colour, label)
+            turn, colour = divmod(labels.index(label) % _MOST_LINES, len(COLOURS))
+            _draw(
+                panel, curves(arm), estimate, len(lines) == 1, COLOURS[colour], label, _STYLES[turn]
+            )
         panel.set_title(title or "Fine-tuning")
         step_axis(panel, "Online steps")
 

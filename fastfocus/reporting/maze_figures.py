@@ -11,20 +11,22 @@ from matplotlib.figure import Figure
 from fastfocus.reporting.results import Results
 from fastfocus.reporting.style import COLOURS, legend, panels, styled
 from fastfocus.runs.lane import Lane
-from fastfocus.sim.maze import CELL, Maze
+from fastfocus.sim.maze import CELL
+from fastfocus.sim.tasks import MazeTask
 
 _PATHS_PER_PANEL = 48
 PANELS = 24
 
 
-def _draw_maze(axes: Axes, maze: Maze) -> np.ndarray:
+def _draw_maze(axes: Axes, task: MazeTask) -> np.ndarray:
     """Returns its extent, ((x from, x to), (y from, y to))."""
+    maze = task.maze
     corners = maze.centre(maze.cells("#"))[:, None] + CELL / 2 * np.array(
         [(-1, -1), (-1, 1), (1, 1), (1, -1)]
     )
     axes.add_collection(PolyCollection(corners, color="#d0d4d9", linewidth=0.3, zorder=0))
     axes.plot(0, 0, "o", color="black", markersize=4, label="start", zorder=3)
-    goal = maze.centre(maze.goal) + 0.75
+    goal = maze.centre(maze.goal) + (0 if task.fixed_goal else 0.75)  # Its mean, if it moves.
     axes.plot(
         *goal,
         "*",
@@ -41,7 +43,7 @@ def _draw_maze(axes: Axes, maze: Maze) -> np.ndarray:
 
 
 @styled
-def paths(results: Results, maze: Maze) -> Figure:
+def paths(results: Results, task: MazeTask) -> Figure:
     """The first episodes of each seed's last evaluation, whatever their outcome."""
     groups = collections.defaultdict(list)
     for row in sorted(results.tables["paths"], key=lambda row: (row["episode"], row["seed"])):
@@ -50,10 +52,10 @@ def paths(results: Results, maze: Maze) -> Figure:
         if row["step"] == results.last_step(arm):
             groups[arm].append(row)
     arms = [arm for arm in (None, *results.arms) if arm in groups][:PANELS]
-    shape = maze.walls.shape
+    shape = task.maze.walls.shape
     figure, axes = panels(len(arms), 4, (2.3, 0.3 + 2.1 * min(shape[0] / shape[1], 2)))
     for panel, arm in zip(axes, arms, strict=True):
-        _draw_maze(panel, maze)
+        _draw_maze(panel, task)
         for row in groups[arm][:_PATHS_PER_PANEL]:
             x, y = (np.array(row[axis].split(), float) for axis in "xy")
             colour, label = (
@@ -68,9 +70,9 @@ def paths(results: Results, maze: Maze) -> Figure:
 
 
 @styled
-def coverage(maze: Maze, xy: np.ndarray, rewarded: np.ndarray) -> Figure:
+def coverage(task: MazeTask, xy: np.ndarray, rewarded: np.ndarray) -> Figure:
     figure, (axes,) = panels(1, size=(5.5, 4.5))
-    extent = _draw_maze(axes, maze)
+    extent = _draw_maze(axes, task)
     # Data that does not fit the maze is what the figure is most needed for.
     extent = np.column_stack(
         [np.minimum(extent[:, 0], xy.min(0)), np.maximum(extent[:, 1], xy.max(0))]

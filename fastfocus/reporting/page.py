@@ -151,7 +151,7 @@ def _contents(results: Results, smooth: int, burn_in: int) -> Iterator[Sheet | P
     if isinstance(task, MazeTask) and results.tables["paths"]:
         note = "The first episodes of the seeds' last evaluations. A dot marks where one ended."
         note += f" At most {maze_figures.PANELS} panels are drawn."
-        yield Picture("paths", "Evaluation paths", maze_figures.paths(results, task.maze), note)
+        yield Picture("paths", "Evaluation paths", maze_figures.paths(results, task), note)
 
 
 def _publish(content: Sheet | Picture, folder: Path, prefix: str) -> Item:

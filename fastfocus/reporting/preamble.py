@@ -45,6 +45,11 @@ def _reward(config: Config) -> str:
     return f"{scale}r{divisor}{bias}"
 
 
+def _paragraph(text: str) -> str:
+    lines = textwrap.fill(text, 79, initial_indent="  ", subsequent_indent="  ")
+    return lines.replace("\N{NO-BREAK SPACE}", " ")
+
+
 def departures(manifest: Manifest) -> list[str]:
     config = manifest.config
     full = _FULL_PRESET.get(config.preset, config.preset)
@@ -57,13 +62,13 @@ def departures(manifest: Manifest) -> list[str]:
         found.insert(0, "a task of our own (D4RL's)")
     if manifest.data is None or manifest.data.origin == "generated":
         found.insert(0, "generated data (D4RL's)")
-    found += known_departures(full)
-    if not found:
+    listed = [_paragraph(", ".join(found))] if found else []
+    listed += [_paragraph(f"In `{full}` itself: {each}") for each in known_departures(full)]
+    if not listed:
         return []
-    listed = textwrap.fill(", ".join(found), 79, initial_indent="  ", subsequent_indent="  ")
     return [
         f"Departures from the published protocol, preset `{full}` (in brackets):",
-        listed.replace("\N{NO-BREAK SPACE}", " "),
+        *listed,
         f"In full: python -m fastfocus.train --config {full} --dataset D4RL_FILE",
     ]
 

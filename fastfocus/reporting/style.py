@@ -109,12 +109,10 @@ def legend(figure: Figure, axes: Sequence[Axes]) -> None:
     }
     if entries:
         fitting = int(figure.get_figwidth() * 13 // (max(map(len, entries)) + 7))
-        figure.legend(
-            entries.values(),
-            entries,
-            loc="outside lower center",
-            ncols=max(min(fitting, len(entries)), 1),
-        )
+        columns = max(min(fitting, len(entries)), 1)
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+        more_rows = max(-(-len(entries) // columns) - 2, 0)
+        figure.set_figheight(figure.get_figheight() + 0.17 * more_rows)
 
 
 def save_figure(figure: Figure, path: Path) -> None:

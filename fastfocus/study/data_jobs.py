@@ -118,7 +118,7 @@ def _plot_coverage(path: Path, task: MazeTask, xy: np.ndarray, rewarded: np.ndar
         raise InputError(
             f"{path} is not a figure of ours, and would be replaced. Use another --plot."
         )
-    style.save_figure(maze_figures.coverage(task.maze, xy, rewarded), path)
+    style.save_figure(maze_figures.coverage(task, xy, rewarded), path)
 
 
 def inspect_dataset(

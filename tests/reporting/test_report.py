@@ -237,7 +237,7 @@ def test_names_are_stable_and_no_stale_file_stays(unbroken, tmp_path):
 def test_a_report_of_thousands_of_variants_draws_only_some(unbroken, tmp_path):
     lanes = {Lane(0, 40, "all", "road", f"agent.polyak={n / 1e4}"): {60: 0.5} for n in range(3000)}
     results = Results.of([made_up(tmp_path / "a", unbroken, {Lane(0): {40: 0.5}} | lanes)])
-    assert "10 of 3,000 variants" in curves.overview(results).get_suptitle()
+    assert "40 of 3,000 variants" in curves.overview(results).get_suptitle()
     assert len(summary(results).rows) == 3000
 
 
