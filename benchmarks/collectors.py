@@ -79,7 +79,9 @@ class Episodes:
         speeds = np.linalg.norm(np.diff(self.observations[..., :2], axis=1), axis=-1)
         shares = {"loitering": self.arrived, "overturned": fallen, "rewarded": self.rewards}
         return {
-            "arrives, %": Estimate(*100 * np.array(share(arrives[:, None]))).text(".0f"),
+            "arrives, %": Estimate(*(100 * x for x in share([[each] for each in arrives]))).text(
+                ".0f"
+            ),
             "median steps": int(np.median(self.arrived[arrives].argmax(1))),
             "speed, m/s": ratio((speeds * walking).sum(1), ACTION_SECONDS * walking.sum(1)).text(),
         } | {
