@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -22,11 +23,27 @@ def cores() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
+def bind_address(coordinator: str) -> str:
+    """Where process 0 listens: on the address that it is known by, and on no other if possible.
+
+    Debian maps a machine's own name to 127.0.1.1, which no other machine can reach.
+    """
+    host, _, port = coordinator.rpartition(":")
+    with contextlib.suppress(OSError):
+        address = socket.gethostbyname(host)
+        if address.startswith("127.") and host not in (address, "localhost"):
+            return f"0.0.0.0:{port}"
+    return coordinator
+
+
 def prepare(options: Options) -> None:
     """Sets JAX up for training, leaving alone whatever the user has set.
 
     Each core becomes a device: a lane per core is up to twice as fast as threads in each product.
     """
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
+    if platforms and "cpu" not in platforms.split(","):  # A callback needs it, even from a GPU.
+        jax.config.update("jax_platforms", f"{platforms},cpu")
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.jax_num_cpu_devices < 0:  # type: ignore[attr-defined]
         with contextlib.suppress(RuntimeError):  # JAX is already in use, on the devices it has.
@@ -42,7 +59,7 @@ def prepare(options: Options) -> None:
             options.processes,
             options.process,
             cluster_detection_method="deactivate",  # Detection would probe cloud metadata.
-            coordinator_bind_address=options.coordinator,
+            coordinator_bind_address=bind_address(options.coordinator),
         )
 
 

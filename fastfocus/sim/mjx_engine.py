@@ -1,7 +1,7 @@
 """MJX, stepping one ant on the device.
 
-MJX does the dynamics, the constraints and the solve. The Runge-Kutta loop is ours so that they
-compile once and not four times, and the contacts come from `contacts.py`.
+MJX does the smooth dynamics and makes the constraints. The Runge-Kutta loop is ours so that they
+compile once and not four times. The contacts come from `contacts.py`, and `solver.py` solves.
 """
 
 import contextlib
@@ -17,13 +17,13 @@ import numpy as np
 from fastfocus import blocks
 from fastfocus.sim.contacts import nearest_contacts
 from fastfocus.sim.model import POSITIONS, SUBSTEPS, ant_spec
+from fastfocus.sim.solver import constrained_acceleration
 
 with contextlib.redirect_stdout(io.StringIO()):  # It reports that Warp is not installed.
     from mujoco import mjx
 
 CONTACTS = 8
-# Few enough to stay in cache, and for jaxlib to factorise without its thread pool, which two large
-# batches at once can deadlock.
+# Few enough to stay in cache.
 _CPU_BLOCK = 16
 # Classical RK4: each stage's weight, and how far along its slope the next stage is evaluated.
 _WEIGHTS = np.array([1, 2, 2, 1], np.float32) / 6
@@ -56,8 +56,10 @@ def _scene() -> _Scene:
     spec.add_numeric(name="max_contact_points", data=[CONTACTS], size=1)
     host = spec.compile()
     floor = host.geom("floor")
+    # MJX's default is the first of all devices, which may belong to another process.
+    options = {"impl": "jax", "device": jax.local_devices()[0]}
     with jax.ensure_compile_time_eval():
-        model, data = mjx.put_model(host, impl="jax"), mjx.make_data(host, impl="jax")
+        model, data = mjx.put_model(host, **options), mjx.make_data(host, **options)
     shared = {
         "includemargin": floor.margin[0],
         "friction": floor.friction[[0, 0, 1, 2, 2]],
@@ -73,9 +75,9 @@ def _scene() -> _Scene:
 def _acceleration(stage: _Stage, action: jax.Array, walls: jax.Array) -> jax.Array:
     host, model, data = _scene()
     data = jax.tree.map(jnp.asarray, data).replace(
-        qpos=stage.position, qvel=stage.velocity, qacc_warmstart=stage.warmstart, ctrl=action
+        qpos=stage.position, qvel=stage.velocity, ctrl=action
     )
-    for compute in (mjx.kinematics, mjx.com_pos, mjx.crb, mjx.factor_m, mjx.transmission):
+    for compute in (mjx.kinematics, mjx.com_pos, mjx.crb, mjx.transmission):
         data = compute(model, data)
     found = nearest_contacts(host, data.geom_xpos, data.geom_xmat[:, :, 2], walls, CONTACTS)
     # Walls are as fixed as the floor and made of the same stuff, so the floor stands for them.
@@ -88,15 +90,17 @@ def _acceleration(stage: _Stage, action: jax.Array, walls: jax.Array) -> jax.Arr
             "_impl.contact.geom": jnp.column_stack([floor, found.geom]),
         }
     )
-    for compute in (
-        mjx.make_constraint,
-        mjx.fwd_velocity,
-        mjx.fwd_actuation,
-        mjx.fwd_acceleration,
-        mjx.solve,
-    ):
+    for compute in (mjx.make_constraint, mjx.fwd_velocity, mjx.fwd_actuation):
         data = compute(model, data)
-    return data.qacc
+    return constrained_acceleration(
+        mjx.full_m(model, data),
+        data.qfrc_passive - data.qfrc_bias + data.qfrc_actuator,
+        data._impl.efc_J,
+        data._impl.efc_D,
+        data._impl.efc_aref,
+        stage.warmstart,
+        host.opt.iterations,
+    )
 
 
 def _displace(position: jax.Array, motion: jax.Array) -> jax.Array:

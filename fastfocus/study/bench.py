@@ -25,6 +25,7 @@ from fastfocus.transitions import Rewards
 _ACTION_LIMIT = 0.99999
 # What Python, JAX and the compiled programs take on the host.
 OVERHEAD_BYTES = 1.2e9
+_HOST_SHARE = 0.85
 # A CPU device runs its lanes one after another, so a wider wave would only hold more memory.
 _CPU_LANES_PER_DEVICE = 16
 _CPU_WAVE_BYTES = 2.5e9
@@ -73,11 +74,15 @@ class Bench:
 
     def free_bytes(self, data_bytes: float) -> float:
         """What is left for lanes, on the host or on each accelerator."""
+        asked = self._gigabytes and self._gigabytes * 1e9
         if blocks.on_cpu():
-            total, used = memory.host_bytes(), OVERHEAD_BYTES + data_bytes
+            total, used = asked or _HOST_SHARE * memory.host_bytes(), OVERHEAD_BYTES + data_bytes
         else:
-            total, used = jax.local_devices()[0].memory_stats()["bytes_limit"], data_bytes
-        total = self._gigabytes * 1e9 if self._gigabytes else 0.85 * total
+            # The limit is that of XLA's pool, which already leaves part of the card to others.
+            pool = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+            if not (pool or asked):
+                raise InputError("This device does not say how much memory it has. Give --memory.")
+            total, used = min(filter(None, (pool, asked))), data_bytes
         memory.require("The program with its dataset", used, total, "Use less data or more memory.")
         return -devices.largest(used - total)[0]
 

@@ -7,11 +7,16 @@ import socket
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 
 import fastfocus
+from fastfocus import blocks, memory
+from fastfocus.loop import devices
 from fastfocus.loop.lanes import split_evenly
+from fastfocus.sim.tasks import find_task
+from fastfocus.study.bench import Bench
 from tests.support import SAMPLE, TINY, assert_same_to_rounding, finish, learners, start_tiny, tiny
 
 # Five lanes, which four devices do not divide; one update offline and one online.
@@ -99,3 +104,57 @@ def test_waves_hold_every_lane_once_and_never_too_many():
         waves = split_evenly(range(count), most, multiple)
         assert [lane for wave in waves for lane in wave] == list(range(count))
         assert max(map(len, waves)) <= most and len(waves) == -(-count // most)
+
+
+def test_mjx_in_two_processes_on_loopback(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        line = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", 2]
+    line += ["--physics", "mjx", "--offline.steps", 1, "--online.steps", 0]
+    finish(*(start_tiny("run", *line, "--process", n, **on_devices(1)) for n in (0, 1)))
+    assert fastfocus.Run("run").evaluations["return"].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("host", "address", "bound"),
+    [
+        ("node1", "127.0.1.1", "0.0.0.0"),
+        ("node1", "10.0.0.5", "node1"),
+        ("localhost", "127.0.0.1", "localhost"),
+        ("127.0.0.1", "127.0.0.1", "127.0.0.1"),
+    ],
+)
+def test_the_coordinator_listens_where_others_can_reach_it(monkeypatch, host, address, bound):
+    monkeypatch.setattr(socket, "gethostbyname", lambda _: address)
+    assert devices.bind_address(f"{host}:7777") == f"{bound}:7777"
+
+
+def test_the_cpu_stays_available_for_callbacks():
+    script = "import jax; from fastfocus.loop import devices; devices.prepare(devices.Options())"
+    line = [sys.executable, "-c", f"{script}; print(jax.config.jax_platforms)"]
+    shown = subprocess.check_output(line, env=os.environ | {"JAX_PLATFORMS": "cuda"}, text=True)
+    assert shown.split() == ["cuda,cpu"]
+
+
+@pytest.mark.parametrize(
+    ("stats", "asked", "free"),
+    [({"bytes_limit": 6e10}, None, 6e10), ({"bytes_limit": 6e10}, 80, 6e10), (None, 2, 2e9)],
+)
+def test_an_accelerators_budget_is_its_pool(monkeypatch, stats, asked, free):
+    monkeypatch.setattr(blocks, "on_cpu", lambda: False)
+    monkeypatch.setattr(type(jax.devices()[0]), "memory_stats", lambda _: stats)
+    bench = Bench(fastfocus.load_config(), find_task("antmaze-umaze"), asked)
+    assert bench.free_bytes(1e9) == free - 1e9
+
+
+@pytest.mark.parametrize(
+    ("groups", "file"),
+    [
+        ("0::/job/step", "job/memory.max"),
+        ("3:cpu:/x\n2:memory:/job/step", "memory/job/memory.limit_in_bytes"),
+    ],
+)
+def test_a_control_groups_limit_counts(tmp_path, groups, file):
+    for name, text in (("proc/self/cgroup", groups), (f"sys/fs/cgroup/{file}", "12345")):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    assert memory.host_bytes(tmp_path) == 12345

@@ -15,7 +15,7 @@ from tests.support import DATA
 
 RECORDED = np.load(DATA / "physics" / "transitions.npz")
 MAZES = {"umaze": "antmaze-umaze", "medium": "antmaze-medium-play", "large": "antmaze-large-play"}
-BOUNDS = {"mujoco": (0.001, 0.01), "mjx": (0.005, 0.15)}
+ENGINES = ("mujoco", "mjx")
 ANTS = 288
 
 
@@ -35,15 +35,15 @@ def errors(ours, theirs):
 
 
 @pytest.mark.parametrize("name", MAZES)
-@pytest.mark.parametrize("physics", BOUNDS)
+@pytest.mark.parametrize("physics", ENGINES)
 def test_one_step_matches_d4rl(physics, name):
     maze = find_task(MAZES[name]).maze
     ours, _ = step(physics, maze, RECORDED[f"{name}/observations"], RECORDED[f"{name}/actions"])
     error = errors(ours, RECORDED[f"{name}/next_observations"])
     for kind in range(3):
         median, high = np.quantile(error[RECORDED[f"{name}/kind"] == kind], [0.5, 0.95])
-        assert median <= BOUNDS[physics][0]
-        assert high <= BOUNDS[physics][1]
+        assert median <= 0.001
+        assert high <= 0.01
 
 
 def test_three_walls_act_as_the_whole_maze_does():
@@ -58,7 +58,7 @@ def test_three_walls_act_as_the_whole_maze_does():
     assert errors(step("mujoco", maze, observations, actions)[0], np.array(whole)).max() < 1e-4
 
 
-@pytest.mark.parametrize("physics", BOUNDS)
+@pytest.mark.parametrize("physics", ENGINES)
 def test_no_torso_enters_a_wall(physics):
     """Ants are thrown from the middle of cells at faces, corners and seams, and kept pushing."""
     maze, random = find_task(MAZES["medium"]).maze, np.random.default_rng(0)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from pathlib import Path
 
 import jax
@@ -211,6 +212,7 @@ def test_the_whole_loop_on_mjx_never_calls_the_host(tmp_path, monkeypatch):
     assert np.isfinite(replay_of(run).next_observations).all()
     assert {"Pretraining.chunk", "FineTuning.chunk", "Evaluator.chunk"} <= programs.keys()
     assert not any("callback" in text for text in programs.values())
+    assert not re.search("cholesky|triangular_solve", programs["FineTuning.chunk"])
 
 
 def test_dry_run_plans_and_writes_nothing(tmp_path, capsys):
