@@ -9,6 +9,8 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from fastfocus import blocks
+
 _LINE_STEPS = 2
 
 
@@ -19,13 +21,20 @@ def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:
 
 def solve_positive_definite(matrix: jax.Array, vector: jax.Array) -> jax.Array:
     """x with matrix @ x = vector, by Gauss-Jordan elimination, which here needs no pivoting."""
-    rows = jnp.column_stack([matrix, vector])
-    for at in range(len(vector)):
-        # The column that was eliminated is dropped, so this one's pivot is always in the first.
-        pivot_row = rows[at, 1:] / rows[at, 0]
-        is_pivot = jnp.arange(len(vector))[:, None] == at
-        rows = jnp.where(is_pivot, pivot_row, rows[:, 1:] - rows[:, :1] * pivot_row)
-    return rows[:, 0]
+    size = len(vector)
+    # Rows that fill whole vector registers are twice as fast on a CPU.
+    rows = jnp.pad(jnp.column_stack([matrix, vector]), [(0, 0), (0, -(size + 1) % 8)])
+
+    def eliminate(at: jax.Array | int, rows: jax.Array) -> jax.Array:
+        pivot_row = rows[at] / rows[at, at]
+        is_pivot = jnp.arange(size)[:, None] == at
+        return jnp.where(is_pivot, pivot_row, rows - rows[:, at][:, None] * pivot_row)
+
+    if blocks.on_cpu():
+        return jax.lax.fori_loop(0, size, eliminate, rows)[:, size]
+    for at in range(size):  # A loop's counter would be a kernel of its own.
+        rows = eliminate(at, rows)
+    return rows[:, size]
 
 
 def constrained_acceleration(

@@ -92,8 +92,8 @@ def test_the_accelerators_branches_agree_with_the_cpus(on_one_device, tmp_path, 
         on_one_device if physics == "mujoco" else tiny(tmp_path / "cpu", physics=physics, **BRIEF)
     )
     ((shown, _),) = finish(process)
-    engine = {"mujoco": "sim.callbacks", "mjx": "sim.mjx_engine"}[physics]
-    assert set(shown.split()) == {"blocks", "study.bench", "study.plan", "sim.callbacks", engine}
+    engine = {"mujoco": [], "mjx": ["sim.mjx_engine", "sim.solver"]}[physics]
+    assert set(shown.split()) == {"blocks", "study.bench", "study.plan", "sim.callbacks", *engine}
     assert_close(fastfocus.Run("run"), on_cpu)
 
 
