@@ -1,12 +1,19 @@
-"""How close the simulator is to D4RL's."""
+"""How close the simulator is to D4RL's, and whether it stays sound over a long run."""
 
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import tyro
 from measuring import Result, markdown
 
 import fastfocus
+from fastfocus import blocks
+from fastfocus.datasets.generating import walker_source
+from fastfocus.sim.antmaze import overturned
+from fastfocus.sim.interface import State, select
+from fastfocus.sim.model import WALL_HALF_SIZE
 
 MAZES = {"umaze": "antmaze-umaze", "medium": "antmaze-medium-play", "large": "antmaze-large-play"}
 KINDS = ("on the floor", "at a wall", "on its back")
@@ -30,9 +37,46 @@ def one_step_errors(physics: str, maze: str) -> Result:
     return row
 
 
+def endurance(physics: str, ants: int = 16, steps: int = 10_000) -> Result:
+    """Half the ants act at random. The others walk in random directions, and so into walls."""
+    env, walk = fastfocus.make_env(MAZES["medium"], physics), walker_source().act
+
+    def play(key: jax.Array, at_random: jax.Array) -> jax.Array:
+        def step(state: State, time: jax.Array) -> tuple[State, jax.Array]:
+            now, turn = jax.random.fold_in(key, time), jax.random.fold_in(key, steps + time // 150)
+            heading = jax.random.normal(turn, (2,))
+            walked = walk(now, state.observation, heading / jnp.linalg.norm(heading))
+            random = jax.random.uniform(now, walked.shape, minval=-1)
+            state = env.step(state, jnp.where(at_random, random, walked))
+            return select(time % 1000 == 999, env.reset(now), state), state.observation
+
+        return jax.lax.scan(step, env.reset(key), jnp.arange(steps))[1]
+
+    keys = jax.random.split(jax.random.key(0), ants)
+    seen = np.concatenate(np.asarray(jax.jit(jax.vmap(play))(keys, jnp.arange(ants) % 2 == 0)))
+    beyond = np.abs(seen[:, None, :2] - env.maze.centre(env.maze.cells("#"))) - WALL_HALF_SIZE[:2]
+    gaps = np.linalg.norm(beyond.clip(min=0), axis=-1).min(1)
+    return {
+        "engine": physics,
+        "all finite": bool(np.isfinite(seen).all()),
+        "% within 1 m of a wall": 100 * float((gaps < 1).mean()),
+        "% on its back": 100 * float(overturned(seen).mean()),
+        "torso's centre to a wall, least (m)": float(gaps.min()),
+    }
+
+
+def main(as_accelerator: bool = False) -> None:
+    """Print both tables.
+
+    Args:
+        as_accelerator: On a CPU, run the form of MJX's step that an accelerator would.
+    """
+    engines = ("mjx",) if as_accelerator else ("mujoco", "mjx")
+    if as_accelerator:
+        blocks.on_cpu = lambda: False
+    print(markdown([one_step_errors(physics, maze) for physics in engines for maze in MAZES]))
+    print(markdown(list(map(endurance, engines))))
+
+
 if __name__ == "__main__":
-    print(
-        markdown(
-            [one_step_errors(physics, maze) for physics in ("mujoco", "mjx") for maze in MAZES]
-        )
-    )
+    tyro.cli(main)

@@ -19,6 +19,18 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def unrolled(passes: int) -> int:
+    """For a loop's `unroll`, where unrolling saves an accelerator work but not a CPU."""
+    return 1 if on_cpu() else passes
+
+
+def when(condition: jax.Array, compute: Callable[[], Result], otherwise: Result) -> Result:
+    """`compute()` if `condition` holds. An accelerator always computes it, so as not to wait."""
+    if on_cpu():
+        return jax.lax.cond(condition, compute, lambda: otherwise)
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), compute(), otherwise)
+
+
 def block_size(count: int, floats_each: int) -> int:
     """The largest divisor of `count` that makes a block fit, or else 1."""
     fits = max(BLOCK_FLOATS // floats_each, 1) if on_cpu() else count

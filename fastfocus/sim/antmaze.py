@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from fastfocus import blocks
 from fastfocus.errors import unknown
 from fastfocus.sim.c_engine import CEngine
 from fastfocus.sim.interface import State, select
@@ -29,7 +30,7 @@ def overturned(observations: np.ndarray) -> np.ndarray:
 
 def resolve_physics(physics: str) -> str:
     if physics == "auto":
-        return "mujoco" if jax.default_backend() == "cpu" else "mjx"
+        return "mujoco" if blocks.on_cpu() else "mjx"
     if physics not in ("mujoco", "mjx"):
         raise unknown("physics", physics, ("auto", "mjx", "mujoco"))
     return physics

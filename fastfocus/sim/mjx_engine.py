@@ -1,12 +1,14 @@
 """MJX, stepping one ant on the device.
 
 MJX does the smooth dynamics and makes the constraints. The Runge-Kutta loop is ours so that they
-compile once and not four times. The contacts come from `contacts.py`, and `solver.py` solves.
+compile once and not four times. The contacts come from `contacts.py`, and `solver.py` solves. On an
+accelerator, `fusing.py` rewrites MJX's part into fewer kernels.
 """
 
 import contextlib
 import functools
 import io
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +18,9 @@ import numpy as np
 
 from fastfocus import blocks
 from fastfocus.sim.contacts import nearest_contacts
-from fastfocus.sim.model import POSITIONS, SUBSTEPS, ant_spec
+from fastfocus.sim.fusing import for_fusion
+from fastfocus.sim.interface import select
+from fastfocus.sim.model import ACTIONS, NEAR_WALLS, POSITIONS, SUBSTEPS, VELOCITIES, ant_spec
 from fastfocus.sim.solver import constrained_acceleration
 
 with contextlib.redirect_stdout(io.StringIO()):  # It reports that Warp is not installed.
@@ -26,8 +30,9 @@ CONTACTS = 8
 # Few enough to stay in cache.
 _CPU_BLOCK = 16
 # Classical RK4: each stage's weight, and how far along its slope the next stage is evaluated.
-_WEIGHTS = np.array([1, 2, 2, 1], np.float32) / 6
-_REACH = np.array([0.5, 0.5, 1, 0], np.float32)
+_RK4 = np.array([[1 / 6, 0.5], [1 / 3, 0.5], [1 / 3, 1], [1 / 6, 0]], np.float32)
+# The first arguments of `constrained_acceleration`.
+_Equations = tuple[jax.Array, jax.Array, jax.Array, jax.Array, jax.Array]
 
 
 class _Scene(NamedTuple):
@@ -44,16 +49,20 @@ class _Ant(NamedTuple):
     active: jax.Array
 
 
-class _Stage(NamedTuple):
-    position: jax.Array
-    velocity: jax.Array
-    warmstart: jax.Array
+class _Integration(NamedTuple):
+    # The positions and velocities at the start of this substep, and at its next stage.
+    start: tuple[jax.Array, jax.Array]
+    stage: tuple[jax.Array, jax.Array]
+    # The weighted sum of its stages' velocities and accelerations so far.
+    total: jax.Array
+    acceleration: jax.Array
 
 
 @functools.cache
 def _scene() -> _Scene:
     spec = ant_spec()
     spec.add_numeric(name="max_contact_points", data=[CONTACTS], size=1)
+    spec.compiler.fusestatic = True  # Each level of the tree of bodies costs kernels.
     host = spec.compile()
     floor = host.geom("floor")
     # MJX's default is the first of all devices, which may belong to another process.
@@ -72,11 +81,12 @@ def _scene() -> _Scene:
     return _Scene(host, model, data)
 
 
-def _acceleration(stage: _Stage, action: jax.Array, walls: jax.Array) -> jax.Array:
+@jax.default_matmul_precision("highest")  # TF32 breaks the solver.
+def _from_mjx(
+    position: jax.Array, velocity: jax.Array, action: jax.Array, walls: jax.Array
+) -> _Equations:
     host, model, data = _scene()
-    data = jax.tree.map(jnp.asarray, data).replace(
-        qpos=stage.position, qvel=stage.velocity, ctrl=action
-    )
+    data = jax.tree.map(jnp.asarray, data).replace(qpos=position, qvel=velocity, ctrl=action)
     for compute in (mjx.kinematics, mjx.com_pos, mjx.crb, mjx.transmission):
         data = compute(model, data)
     found = nearest_contacts(host, data.geom_xpos, data.geom_xmat[:, :, 2], walls, CONTACTS)
@@ -92,15 +102,19 @@ def _acceleration(stage: _Stage, action: jax.Array, walls: jax.Array) -> jax.Arr
     )
     for compute in (mjx.make_constraint, mjx.fwd_velocity, mjx.fwd_actuation):
         data = compute(model, data)
-    return constrained_acceleration(
+    return (
         mjx.full_m(model, data),
         data.qfrc_passive - data.qfrc_bias + data.qfrc_actuator,
         data._impl.efc_J,
         data._impl.efc_D,
         data._impl.efc_aref,
-        stage.warmstart,
-        host.opt.iterations,
     )
+
+
+@functools.cache
+def _fused_from_mjx() -> Callable[..., Any]:
+    shapes = POSITIONS, VELOCITIES, ACTIONS, (NEAR_WALLS, 3)
+    return for_fusion(_from_mjx, *(np.zeros(shape, np.float32) for shape in shapes))
 
 
 def _displace(position: jax.Array, motion: jax.Array) -> jax.Array:
@@ -113,29 +127,24 @@ def _displace(position: jax.Array, motion: jax.Array) -> jax.Array:
     return jnp.concatenate([position[:3] + motion[:3], quaternion, position[7:] + motion[6:]])
 
 
-def _substep(start: _Stage, action: jax.Array, walls: jax.Array) -> _Stage:
-    timestep = _scene().host.opt.timestep
-
-    def advance(slope: jax.Array, warmstart: jax.Array) -> _Stage:
-        motion, kick = slope * timestep
-        return _Stage(_displace(start.position, motion), start.velocity + kick, warmstart)
-
-    def evaluate(stage: _Stage, reach: jax.Array) -> tuple[_Stage, jax.Array]:
-        acceleration = _acceleration(stage, action, walls)
-        slope = jnp.stack([stage.velocity, acceleration])
-        return advance(reach * slope, acceleration), slope
-
-    last, slopes = jax.lax.scan(evaluate, start, jnp.asarray(_REACH))
-    return advance((_WEIGHTS[:, None, None] * slopes).sum(0), last.warmstart)
-
-
 def _step(ant: _Ant) -> tuple[jax.Array, jax.Array]:
-    start = _Stage(ant.observation[:POSITIONS], ant.observation[POSITIONS:], ant.warmstart)
-    with jax.default_matmul_precision("highest"):  # TF32 breaks the solver.
-        end = jax.lax.fori_loop(
-            0, SUBSTEPS, lambda _, now: _substep(now, ant.action, ant.walls), start
-        )
-    return jnp.concatenate([end.position, end.velocity]), end.warmstart
+    """One loop over all the RK4 stages of all the substeps."""
+    options, from_mjx = _scene().host.opt, _from_mjx if blocks.on_cpu() else _fused_from_mjx()
+
+    def evaluate(carry: _Integration, shares: jax.Array) -> tuple[_Integration, None]:
+        equations: _Equations = from_mjx(*carry.stage, ant.action, ant.walls)
+        acceleration = constrained_acceleration(*equations, carry.acceleration, options.iterations)
+        (weight, reach), slope = shares, jnp.stack([carry.stage[1], acceleration])
+        total, last = carry.total + weight * slope, reach == 0
+        motion, kick = options.timestep * jnp.where(last, total, reach * slope)
+        stage = _displace(carry.start[0], motion), carry.start[1] + kick
+        start = select(last, stage, carry.start)
+        return _Integration(start, stage, jnp.where(last, 0, total), acceleration), None
+
+    start = ant.observation[:POSITIONS], ant.observation[POSITIONS:]
+    first = _Integration(start, start, jnp.zeros((2, len(ant.warmstart))), ant.warmstart)
+    end, _ = jax.lax.scan(evaluate, first, jnp.tile(_RK4, (SUBSTEPS, 1)))
+    return jnp.concatenate(end.start), end.acceleration
 
 
 @jax.custom_batching.custom_vmap

@@ -71,4 +71,4 @@ def constrained_acceleration(
             length -= derivative / (curvature + _times(engaged, change) + 1e-30)
         return acceleration + length * direction
 
-    return jax.lax.fori_loop(0, iterations, newton, start)
+    return jax.lax.fori_loop(0, iterations, newton, start, unroll=blocks.unrolled(iterations))
