@@ -8,32 +8,33 @@ It needs XLA's GPU compiler, at jaxlib's version:
 
 import dataclasses
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any, Literal
 
 import jax
 import numpy as np
-from hlo_counts import Program
+from hlo_counts import Program, outside_graphs
 from jax.experimental import topologies
-from jax.sharding import NamedSharding, PartitionSpec
 from measuring import Result, show
 
 import fastfocus
 from fastfocus import blocks
-from fastfocus.agents.learner import Knobs
 from fastfocus.command_line import Settings, command, given_settings, parse
 from fastfocus.config.checking import check
 from fastfocus.config.loading import override
 from fastfocus.config.settings import Config
 from fastfocus.errors import InputError
+from fastfocus.focus.footprints import GROUPS, calibration_rows
 from fastfocus.loop.lanes import Layout
-from fastfocus.loop.offline import Pretraining
-from fastfocus.replay.buffer import Buffer
-from fastfocus.sim.tasks import MazeTask, find_task
-from fastfocus.study.bench import Bench
-from fastfocus.study.finetuning import Group, build, state_template, variant_of
+from fastfocus.runs.lane import Lane
+from fastfocus.sim.tasks import find_task
+from fastfocus.study.auditor import Auditing
+from fastfocus.study.bench import Bench, automatic
+from fastfocus.study.finetuning import Group
 from fastfocus.study.plan import online_lanes
-from fastfocus.transitions import Rewards, row_width
+from fastfocus.study.scoring import Scorer
+from fastfocus.study.sizing import Sizer, program_bytes
 
 # An H100 SXM with 80 GB, in the form of XLA's GpuTargetConfigProto.
 _H100 = """
@@ -63,7 +64,8 @@ class Arguments:
     """
 
     # An online step is one of each of a lane's environments, with the updates that fall due.
-    phase: Literal["offline", "online"]
+    # A step of evaluation is one of every episode, and a step of the audit is 512 rows.
+    phase: Literal["offline", "online", "evaluation", "audit"]
     # A preset or a TOML file.
     config: str
     # Write the optimised program's text here.
@@ -82,63 +84,63 @@ def _h100() -> list[Any]:
         raise InputError(f"XLA's GPU compiler is missing ({error}).\n{__doc__}") from None
 
 
-def _chunk(bench: Bench, phase: str) -> tuple[Any, int, tuple[Any, ...], tuple[Any, ...]]:
-    """The chunk's owner, its number of lanes, one lane's arguments, and those that they share."""
-    config, env = bench.config, bench.env
-    rows, width = config.data.rows, row_width(env.observation_size, env.action_size)
-    dataset = jax.eval_shape(lambda: Buffer.empty(rows, width))
-    if phase == "offline":
-        own = bench.template, _STEP, Knobs.of(config), _STEP
-        return (
-            Pretraining(bench.algorithm, config.offline.batch_size),
-            config.seeds,
-            own,
-            (_STEP, dataset),
-        )
+def _evaluation(bench: Bench, layout: Layout) -> Any:
+    evaluator = Scorer(bench).evaluator(layout, bench.config.evaluation.episodes)
+    episodes = jax.eval_shape(evaluator.start, _STEP, _STEP, np.True_, _STEP)
+    own = layout.shapes((episodes, bench.template.model))
+    return layout.map(evaluator, "chunk", 2, donate=True).lower(*own, _STEP, _STEP)
+
+
+def _audit(bench: Bench, layout: Layout, dataset: Any) -> Any:
+    config = bench.config
+    own = layout.shapes((np.zeros((3, config.agent.heads, GROUPS), "f4"), bench.template.model))
+    program = layout.map(Auditing(bench.networks, config.focus.definition), "add", 2)
+    rows = calibration_rows(len(dataset), config.focus.samples)
+    return program.lower(*own, dataset, rows, _STEP, _STEP)
+
+
+def _lanes(config: Config, phase: str) -> list[Lane]:
+    """Those that share the phase's first program."""
+    if phase != "online":
+        return [Lane(seed) for seed in config.seed_list]
     lanes = online_lanes(config, [(seed, 0) for seed in config.seed_list])
-    lanes = [lane for lane in lanes if Group.of(lane) == Group.of(lanes[0])]
-    maze, task = isinstance(bench.task, MazeTask), config.task
-    idle = 0.0 if maze else None
-    rewards = Rewards(task.reward_scale, task.reward_bias, config.agent.discount, idle, maze)
-    tuning = build(bench, env, rewards, rows, Group.of(lanes[0]))
-    state = state_template(bench, tuning, lanes[0])
-    return (
-        tuning,
-        len(lanes),
-        (state, variant_of(lanes[0], config, tuning.mixer)),
-        (_STEP, _STEP, dataset),
-    )
+    return [lane for lane in lanes if Group.of(lane) == Group.of(lanes[0])]
+
+
+def _compiled(lowered: Any) -> tuple[Any, int]:
+    """Also how many things the host launches to run it. A CUDA graph is one, loops included."""
+    with tempfile.TemporaryDirectory() as folder:
+        compiled = lowered.compile({"xla_dump_to": folder, "xla_dump_hlo_as_text": True})
+        # The later of the two lists is there only if some graph was made.
+        listed = max(Path(folder).glob("*.thunk_sequence*.txt"), key=lambda path: len(path.name))
+        return compiled, outside_graphs(listed.read_text())
 
 
 def count(config: Config, phase: str, hlo: Path | None) -> Result:
     blocks.on_cpu = lambda: False
-    config = override(config, {"physics": "mjx"}) if config.physics == "auto" else config
-    owner, lanes, own, shared = _chunk(Bench(config, find_task(config.generated_env)), phase)
-    layout = Layout.of(lanes, _h100())
-
-    def placed(tree: Any, *lane_axis: int) -> Any:
-        sharding = NamedSharding(
-            layout.mesh, PartitionSpec(*layout.mesh.axis_names[: len(lane_axis)])
-        )
-        return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((*lane_axis, *x.shape), x.dtype, sharding=sharding), tree
-        )
-
-    program = layout.map(owner, "chunk", len(own), donate=True)
-    compiled = program.lower(*placed(own, layout.width), *placed(shared)).compile()
-    text, memory = compiled.as_text(), compiled.memory_analysis()
+    config = override(config, automatic(config))
+    bench, lanes = Bench(config, find_task(config.generated_env)), _lanes(config, phase)
+    layout, sizer = Layout.of(len(lanes), _h100()), Sizer(bench, None)
+    dataset = sizer.dataset(layout).rows
+    if phase == "evaluation":
+        lowered = _evaluation(bench, layout)
+    elif phase == "audit":
+        lowered = _audit(bench, layout, dataset)
+    else:
+        lowered = sizer.chunk(lanes[0], layout)
+    compiled, launches = _compiled(lowered)
+    text = compiled.as_text()
     if hlo:
         hlo.write_text(text)
-    step = Program(text).step()
-    held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
-    return (
-        {"lanes": lanes}
-        | vars(step)
-        | {
-            "gigabytes_moved_for_each_lane": step.bytes / lanes / 1e9,
-            "memory_gigabytes": (held + memory.temp_size_in_bytes) / 1e9,
-        }
-    )
+    step = Program(text, [dataset.shape, (config.online.steps, dataset.shape[1])]).step()
+    result = {"lanes": len(lanes), "precision": config.agent.precision} | vars(step)
+    result["launches_for_a_chunk"] = launches
+    result["gigabytes_moved_for_each_lane"] = step.bytes / len(lanes) / 1e9
+    result["memory_gigabytes"] = program_bytes(compiled) / 1e9
+    if phase in ("offline", "online"):
+        each = sizer.from_compiled(lanes[0], layout, compiled)
+        result["planned_gigabytes"] = (sizer.data_bytes + len(lanes) * each.device) / 1e9
+    return result
 
 
 @command

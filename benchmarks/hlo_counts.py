@@ -11,10 +11,9 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 _ASSUMED_PASSES = 4
-_TABLE_ROWS = 100_000
 # They name or regroup memory, and launch nothing.
 _BOOKKEEPING = re.compile(
     r"parameter|constant|(get-)?tuple(-element)?|bitcast|after-all|opt-barrier|add-dependency"
@@ -43,12 +42,11 @@ class Counts:
         return Counts(*(times * x for x in vars(self).values()))
 
 
-def _bytes_of(type_text: str) -> int:
+def _bytes_of(type_text: str, tables: Collection[tuple[int, ...]]) -> int:
     total = 0
     for bits, listed in re.findall(r"(?:pred|[a-z]+(\d+)\w*)\[([\d,]*)\]", type_text):
         shape = [int(length) for length in listed.split(",") if length]
-        is_table = len(shape) >= 2 and shape[-2] >= _TABLE_ROWS and shape[-1] < 128
-        total += 0 if is_table else math.prod(shape) * int(bits or 8) // 8
+        total += 0 if tuple(shape[-2:]) in tables else math.prod(shape) * int(bits or 8) // 8
     return total
 
 
@@ -64,8 +62,9 @@ def _trip_count(loop: re.Match[str]) -> int | None:
 
 
 class Program:
-    def __init__(self, text: str) -> None:
-        """`text` is a compiled program's `as_text()`."""
+    def __init__(self, text: str, tables: Collection[tuple[int, ...]]) -> None:
+        """`text` is a compiled program's `as_text()`. `tables` are the (rows, columns) of each."""
+        self._tables = tables
         self._bodies = {
             found["name"]: list(filter(None, map(_OPERATION.match, found["body"].splitlines())))
             for found in re.finditer(
@@ -94,7 +93,7 @@ class Program:
                     kernels=1,
                     library_calls=int("solve" in target.lower()),
                     callbacks=int("callback" in target),
-                    bytes=sum(map(_bytes_of, (each["type"], *read))),
+                    bytes=sum(_bytes_of(x, self._tables) for x in (each["type"], *read)),
                 )
 
     def step(self) -> Counts:
@@ -104,3 +103,12 @@ class Program:
             if each["kind"] == "while" and _trip_count(each) is None
         ]
         return max(passes, key=lambda each: each.kernels) if passes else self._counts(self._entry)
+
+
+def outside_graphs(thunks: str) -> int:
+    """The entries of XLA's dumped list of thunks, taking each CUDA graph as one."""
+    count, graph_depth = 0, math.inf
+    for indent, kind in re.findall(r"^( *)\d+: (k\w+)", thunks, re.M):
+        if len(indent) <= graph_depth:
+            count, graph_depth = count + 1, len(indent) if kind == "kCommandBuffer" else math.inf
+    return count

@@ -12,8 +12,10 @@ import numpy as np
 from measuring import Result, matrix_ceiling, show, steady_rate
 
 import fastfocus
+from fastfocus import blocks
 from fastfocus.command_line import Settings, command, given_settings, parse
 from fastfocus.config.checking import check
+from fastfocus.config.loading import override
 from fastfocus.config.options import Options
 from fastfocus.config.settings import Config
 from fastfocus.datasets.dataset import empty_rows
@@ -21,7 +23,7 @@ from fastfocus.datasets.loading import read_dataset
 from fastfocus.loop import devices
 from fastfocus.runs.lane import Lane
 from fastfocus.sim.tasks import MazeTask, find_task
-from fastfocus.study.bench import Bench, TrainingData
+from fastfocus.study.bench import Bench, TrainingData, automatic
 from fastfocus.study.finetuning import Group, OnlineProgram
 from fastfocus.study.plan import make_plan, online_lanes
 from fastfocus.study.pretraining import OfflineProgram
@@ -46,7 +48,7 @@ class Arguments:
 
 def prepared(config: Config) -> tuple[Bench, TrainingData]:
     """With a few generated episodes repeated to the dataset's full size."""
-    task = find_task(config.generated_env)
+    config, task = override(config, automatic(config)), find_task(config.generated_env)
     policy = "walker" if isinstance(task, MazeTask) else "random"
     path = fastfocus.generate_dataset(config.generated_env, rows=8008, policy=policy, quiet=True)
     few, bench = read_dataset(path, task, check=False), Bench(config, task)
@@ -68,7 +70,7 @@ def stepper(config: Config, phase: str) -> tuple[Callable[[int], object], int]:
         if phase == "offline"
         else online_lanes(config, [(seed, 0) for seed in seeds])
     )
-    wave = next(iter(make_plan(bench, lanes, config.data.rows, {}).waves.values()))
+    wave = next(iter(make_plan(bench, lanes, None, {}, not blocks.on_cpu()).waves.values()))
     layout, seeds, step = bench.layout(len(wave)), [lane.seed for lane in wave], 0
     offline = OfflineProgram(bench, data, layout)
     state = offline.init(seeds)

@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import warnings
@@ -43,6 +44,11 @@ def start_tiny(out, *arguments, **options):
     return subprocess.Popen(
         line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
     )
+
+
+def two_on_loopback():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", 2]
 
 
 def finish(*processes):

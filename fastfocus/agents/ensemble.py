@@ -1,12 +1,16 @@
-"""REDQ: targets from a random subset of heads, and the regression of every head on them."""
+"""REDQ: targets from a random subset of heads, every head's regression, and the actor's Q."""
 
 import jax
 import jax.numpy as jnp
 
+from fastfocus import blocks
 from fastfocus.agents import losses
 from fastfocus.agents.networks import Networks, Params
 from fastfocus.config.settings import Agent
 from fastfocus.transitions import Batch
+
+# Rows in a block that one head works on.
+_BLOCK_ROWS = 64
 
 
 def draw_heads(key: jax.Array, pool: jax.Array, settings: Agent) -> jax.Array:
@@ -57,3 +61,54 @@ def regress(
 
     gradient = jax.grad(loss, has_aux=True)
     return networks.each(lambda x: gradient(*x), (networks.stacked(critic), lift), batch.actions)
+
+
+def add_to_drawn(heads: Params, drawn: jax.Array, values: Params) -> Params:
+    """`heads[drawn] += values`. On an accelerator, in a form that joins the optimiser's pass."""
+
+    def add(total: jax.Array, each: jax.Array) -> jax.Array:
+        if blocks.on_cpu():
+            return total.at[drawn].add(each)
+        numbers = jax.lax.broadcasted_iota(jnp.int32, total.shape, 0)
+        for head, value in zip(drawn, each, strict=True):
+            total += jnp.where(numbers == head, value, 0)
+        return total
+
+    return jax.tree.map(add, heads, values)
+
+
+def _by_owner(owners: jax.Array, heads: int) -> tuple[jax.Array, jax.Array]:
+    """Sorts rows into blocks that each have one owner: the blocks' owners, and each row's place."""
+    owned = owners[:, None] == jnp.arange(heads)
+    counts = -(-owned.sum(0) // _BLOCK_ROWS)
+    ends = jnp.cumsum(counts)
+    places = ((ends - counts) * _BLOCK_ROWS + jnp.cumsum(owned, axis=0) - 1) * owned
+    most = (len(owners) + heads * (_BLOCK_ROWS - 1)) // _BLOCK_ROWS
+    return (ends[:-1] <= jnp.arange(most)[:, None]).sum(1), places.sum(1)
+
+
+def value_and_slope(
+    networks: Networks, critic: Params, observations: jax.Array, actions: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """What the actor maximises at each row, and its derivative in the action."""
+    settings, rows = networks.settings, (observations, actions)
+
+    def through(head: Params, rows: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+        both = jax.value_and_grad(networks.head_q, argnums=2)
+        return blocks.map_blocks(lambda row: both(head, *row), rows, networks.width)
+
+    q, slopes = networks.each(lambda head: through(head, rows), networks.stacked(critic), actions)
+    if settings.actor_value == "mean":
+        return q.mean(0), slopes.mean(0)
+    if settings.heads <= 4 or len(actions) <= _BLOCK_ROWS * settings.heads:
+        return q.min(0), jnp.take_along_axis(slopes, q.argmin(0)[None, :, None], axis=0)[0]
+    # With many heads and rows, it is cheaper to drop those slopes, and to run each row again
+    # through only the head that is lowest there.
+    owners, places = _by_owner(q.argmin(0), settings.heads)
+    source = jnp.zeros(len(owners) * _BLOCK_ROWS, int).at[places].set(jnp.arange(len(places)))
+    slopes = blocks.map_blocks(
+        lambda block: through(networks.stacked(critic, block[0]), block[1])[1],
+        (owners, tuple(x[source.reshape(-1, _BLOCK_ROWS)] for x in rows)),
+        _BLOCK_ROWS * networks.width,
+    )
+    return q.min(0), jnp.concatenate(slopes)[places]

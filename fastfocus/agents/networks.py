@@ -10,6 +10,7 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 
+from fastfocus.agents import half_precision
 from fastfocus.agents.policy import Policy
 from fastfocus.blocks import map_blocks
 from fastfocus.config.settings import Agent
@@ -38,13 +39,12 @@ class Trunk(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
+        if self.normalised and self.settings.in_16_bits and not self.is_initializing():
+            return half_precision.trunk(self.settings.precision, self.variables["params"], x)
         for layer, width in enumerate(self.widths):
             gain = self.settings.last_gain if layer == len(self.widths) - 1 else _GAIN
-            dense = nn.Dense(
-                width, kernel_init=_initializer(self.settings, gain), dtype=self.settings.precision
-            )
-            x = dense(x).astype(jnp.float32)
-            x = nn.relu(nn.LayerNorm(epsilon=1e-6)(x) if self.normalised else x)
+            x = nn.Dense(width, kernel_init=_initializer(self.settings, gain))(x)
+            x = nn.relu(nn.LayerNorm(half_precision.NORM_EPSILON)(x) if self.normalised else x)
         return x
 
 
@@ -56,6 +56,10 @@ class Head(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         settings, rows = self.settings, x.reshape(-1, x.shape[-1])
+        if settings.in_16_bits and not self.is_initializing():
+            trunk, output = (self.variables["params"][part] for part in ("trunk", "output"))
+            q = half_precision.trunk(settings.precision, trunk, x, output["kernel"][:, 0])
+            return (q + output["bias"])[..., 0]
         features = Trunk(settings.critic_hidden, settings, settings.layer_norm, name="trunk")(rows)
         return _output(1, "output", settings)(features).reshape(x.shape[:-1])
 

@@ -12,11 +12,17 @@ import jax.numpy as jnp
 import optax
 
 from fastfocus.agents import losses
-from fastfocus.agents.ensemble import draw_heads, regress, target_minimum
+from fastfocus.agents.ensemble import (
+    add_to_drawn,
+    draw_heads,
+    regress,
+    target_minimum,
+    value_and_slope,
+)
 from fastfocus.agents.learner import Knobs, Learner, Metrics, Model, cloning_loss
 from fastfocus.agents.networks import Networks, Params, Scaling
 from fastfocus.agents.penalty import PenaltyDraws, soft_maxima
-from fastfocus.blocks import map_blocks
+from fastfocus.blocks import unrolled
 from fastfocus.transitions import Batch
 
 Gradients = dict[str, Params]
@@ -117,7 +123,7 @@ class Sac:
             maxima, push = soft_maxima(
                 networks, params["critic"], batch, policy, next_policy, draws.penalty
             )
-            heads = jax.tree.map(lambda a, b: a.at[drawn].add(share * b), heads, push)
+            heads = add_to_drawn(heads, drawn, optax.tree.scale(share, push))
             gap = maxima.mean() - q[drawn].mean()
             if settings.penalty_weight is None:
                 slack = knobs.target_gap - gap
@@ -125,23 +131,6 @@ class Sac:
             metrics = metrics.replace(gap=gap, multiplier=weight)
         gradients["critic"] = networks.unstacked(heads)
         return gradients, metrics.replace(q=q.mean(), td_loss=losses.td(q, targets))
-
-    def _value_and_slope(
-        self, critic: Params, observations: jax.Array, actions: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """What the actor maximises at each row, and its derivative in the action."""
-
-        def for_head(head: Params) -> tuple[jax.Array, jax.Array]:
-            def total(state: jax.Array, action: jax.Array) -> jax.Array:
-                return self.networks.head_q(head, state, action)
-
-            both = jax.value_and_grad(total, argnums=1)
-            return map_blocks(lambda x: both(*x), (observations, actions), self.networks.width)
-
-        q, slopes = self.networks.each(for_head, self.networks.stacked(critic), actions)
-        if self.networks.settings.actor_value == "mean":
-            return q.mean(0), slopes.mean(0)
-        return q.min(0), jnp.take_along_axis(slopes, q.argmin(0)[None, :, None], axis=0)[0]
 
     def actor_gradients(
         self, model: Model, batch: Batch, draws: ActorDraws, knobs: Knobs, metrics: Metrics
@@ -154,7 +143,7 @@ class Sac:
             policy = networks.policy(actor, batch.observations)
             actions, log_probs = policy.sample(draws.noise)
             fixed = jax.lax.stop_gradient(actions)
-            q, slope = self._value_and_slope(params["critic"], batch.observations, fixed)
+            q, slope = value_and_slope(networks, params["critic"], batch.observations, fixed)
             q += (slope * (actions - fixed)).sum(-1)  # Zero, but it carries Q's gradient.
             clone = cloning_loss(networks.settings, policy, draws.noise, batch)
             return losses.soft_actor(q, log_probs, temperature) + knobs.cloning * clone
@@ -214,7 +203,10 @@ class Sac:
             gradients, metrics = self.critic_gradients(learner.model, *given, knobs)
             return learner.descend(idle | gradients, knobs).move_target(knobs), metrics
 
-        learner, metrics = jax.lax.scan(on_slice, learner, (batch, critic_draws))
+        # Across unrolled slices XLA makes one pass of Adam, Polyak and the rounding to 16 bits.
+        learner, metrics = jax.lax.scan(
+            on_slice, learner, (batch, critic_draws), unroll=unrolled(4)
+        )
         rows = jax.tree.map(lambda x: jnp.concatenate(x)[-len(actor_draws.noise) :], batch)
         metrics = jax.tree.map(jnp.mean, metrics)
         gradients, metrics = self.actor_gradients(learner.model, rows, actor_draws, knobs, metrics)

@@ -68,6 +68,9 @@ ROWS_TO_CLONE = Need(
 )
 CLONING = Need("when agent.cloning is above 0", lambda use: use.clones)
 LAYER_NORM = Need("with agent.layer_norm", lambda use: use.config.agent.layer_norm)
+SIXTEEN_BITS = Need(
+    LAYER_NORM.words, lambda use: LAYER_NORM.met(use) or use.config.agent.precision == "float32"
+)
 ORTHOGONAL = Need(
     "when agent.initializer is orthogonal", lambda use: use.config.agent.initializer == "orthogonal"
 )

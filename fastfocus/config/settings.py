@@ -87,8 +87,11 @@ class Agent:
     state_std: bool = setting(False, PRETRAINING, fixed=True)
     # Standardise observations by the dataset's mean and standard deviation.
     standardize: bool = setting(False, PRETRAINING, fixed=True)
-    # Type of the hidden layers' products. Outputs, losses and the audit stay float32.
-    precision: Literal["float32", "bfloat16"] = setting("float32", PRETRAINING)
+    # Type of the activations in networks that have LayerNorm. auto is float16 on an accelerator and
+    # float32 on a CPU. Weights, sums, first layers, outputs and the audit are always float32.
+    precision: Literal["auto", "float32", "float16", "bfloat16"] = setting(
+        "auto", PRETRAINING, needs=needs.SIXTEEN_BITS, sizes_work=True
+    )
     # Discount.
     discount: float = setting(0.99, PRETRAINING)
     # Rewards in each target, before it bootstraps. Fewer are used where an episode ends.
@@ -135,6 +138,10 @@ class Agent:
     expectile: float = setting(0.9, PRETRAINING, traced=True, highest=1, needs=needs.IQL)
     # IQL's inverse temperature for advantages.
     advantage_scale: float = setting(10.0, PRETRAINING, traced=True, needs=needs.IQL)
+
+    @property
+    def in_16_bits(self) -> bool:
+        return self.layer_norm and self.precision in ("float16", "bfloat16")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -184,6 +191,11 @@ class Online:
     penalty: bool = setting(False, FINE_TUNING)
     # Evaluate at each multiple of this, and at the last step.
     eval_every: int = setting(5000, MEASUREMENT)
+
+    @property
+    def most_rounds(self) -> int:
+        """The most rounds of updates that fall due when all of a lane's environments step once."""
+        return -(-self.envs // self.steps_per_update)
 
     @property
     def first_update(self) -> int:

@@ -44,9 +44,11 @@ def exposure(next_q: jax.Array, subset: int, replacement: bool) -> jax.Array:
     return (cumulative[below + tied] - cumulative[below]) / tied
 
 
+@jax.default_matmul_precision("highest")
 def row_terms(networks: Networks, definition: Definition, model: Model, batch: Batch) -> jax.Array:
     """(3, heads, rows): the gap, inconsistency and exposure whose means are p, e and d."""
-    authors = definition == "authors"
+    exact = dataclasses.replace(networks.settings, precision="float32")
+    networks, authors = dataclasses.replace(networks, settings=exact), definition == "authors"
     next_actions = model.policy(networks, batch.next_observations).mode
     ahead = model.with_target_as_critic() if authors else model
     next_q = ahead.q(networks, batch.next_observations, next_actions)
@@ -67,16 +69,13 @@ def group_sums(
     networks: Networks, definition: Definition, model: Model, dataset: jax.Array, rows: jax.Array
 ) -> jax.Array:
     """(3, heads, GROUPS): `row_terms` summed over the blocks of `calibration_rows`."""
-    exact = dataclasses.replace(networks.settings, precision="float32")
-    networks = dataclasses.replace(networks, settings=exact)
 
     def add(total: jax.Array, block: jax.Array) -> tuple[jax.Array, None]:
         batch = Batch.unpack(dataset[block], networks.observation_size)
         terms = row_terms(networks, definition, model, batch)
         return total + jnp.where(block >= 0, terms, 0), None
 
-    with jax.default_matmul_precision("highest"):
-        return jax.lax.scan(add, jnp.zeros((3, exact.heads, GROUPS)), rows)[0]
+    return jax.lax.scan(add, jnp.zeros((3, networks.settings.heads, GROUPS)), rows)[0]
 
 
 def footprint(gap: np.ndarray, inconsistency: np.ndarray) -> np.ndarray:

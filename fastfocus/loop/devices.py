@@ -4,13 +4,14 @@ import contextlib
 import os
 import socket
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 import psutil
 from jax.experimental import multihost_utils
 
+from fastfocus import blocks
 from fastfocus.config.options import Options
 from fastfocus.errors import InputError
 from fastfocus.files import cache_folder, is_writable
@@ -61,6 +62,18 @@ def prepare(options: Options) -> None:
             cluster_detection_method="deactivate",  # Detection would probe cloud metadata.
             coordinator_bind_address=bind_address(options.coordinator),
         )
+
+
+def compiler_options() -> dict[str, Any]:
+    """They let XLA put a whole chunk, with its loops, in one CUDA graph. XLA_FLAGS comes first."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if blocks.on_cpu() or "xla_gpu_enable_command_buffer" in flags:
+        return {}
+    options = {
+        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE",
+        "xla_gpu_graph_min_graph_size": 1,  # A loop counts as one command, however long its body.
+    }
+    return {name: value for name, value in options.items() if name not in flags}
 
 
 def describe() -> str:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from fastfocus.loop.devices import to_host
+from fastfocus.loop.devices import compiler_options, to_host
 from fastfocus.replay.buffer import Buffer
 
 Tree = TypeVar("Tree")
@@ -73,6 +73,16 @@ class Layout:
 
         return jax.tree.map(put_leaf, tree)
 
+    def shapes(self, tree: Tree, own: bool = True) -> Tree:
+        """What to compile for: one lane's arrays as `put` would place them, or shared arrays."""
+        sharding = NamedSharding(self.mesh, PartitionSpec(*[_DEVICE] * own))
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(
+                (self.width,) * own + x.shape, x.dtype, sharding=sharding
+            ),
+            tree,
+        )
+
     def get(self, tree: Tree, lanes: int) -> Tree:
         """The first `lanes` lanes, on the host."""
         return take(to_host(tree), slice(lanes))
@@ -101,7 +111,12 @@ def _over_lanes(mesh: Mesh, owner: Hashable, method: str, lane_args: int, donate
 
     program.__name__ = f"{type(owner).__name__}_{method}"
     sharding = NamedSharding(mesh, PartitionSpec(_DEVICE))
-    return jax.jit(program, donate_argnums=(0,) if donate else (), out_shardings=sharding)
+    return jax.jit(
+        program,
+        donate_argnums=(0,) if donate else (),
+        out_shardings=sharding,
+        compiler_options=compiler_options(),
+    )
 
 
 class SharedRows:

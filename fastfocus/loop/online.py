@@ -8,14 +8,18 @@ tick, and the results do not depend on where chunks end.
 
 import dataclasses
 import functools
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
 
 import flax.struct
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from fastfocus import blocks
 from fastfocus.agents.learner import Algorithm, Knobs, Learner, Metrics, Model
-from fastfocus.blocks import lane_by_lane
+from fastfocus.blocks import lane_by_lane, when
 from fastfocus.config.settings import Definition, Online, Road
 from fastfocus.focus.pools import state_pools
 from fastfocus.loop.lanes import any_lane, most_of_any_lane
@@ -27,8 +31,11 @@ from fastfocus.replay.mixing import Mixer, MixerState, MixingContext
 from fastfocus.sim.interface import Env, State, restart_if_done
 from fastfocus.transitions import Batch, Rewards, row_width
 
+_Steps = TypeVar("_Steps", jax.Array, np.ndarray)
 # The most updates or ticks in one chunk.
 LONGEST_CHUNK = 1000
+# Up to this time limit, a program with no branch looks back over a whole episode at every tick.
+_LONGEST_FIXED_EPISODE = 4096
 
 
 class Variant(flax.struct.PyTreeNode):
@@ -110,6 +117,9 @@ class FineTuning:
     # Every lane of a program pays for these, so lanes that need them have a program of their own.
     balanced: bool = False
     per_state: bool = False
+    # If given, every tick of a chunk must make this many rounds of updates. The program then has no
+    # branch, at which an accelerator would wait for the host and copy the learner.
+    rounds: int | None = None
 
     def init(self, learner: Learner, variant: Variant, pool: jax.Array) -> OnlineState:
         keys = jax.random.split(key_for(variant.seed, Stream.FINE_TUNING_START), 3)
@@ -153,6 +163,22 @@ class FineTuning:
         pulls = jax.tree.map(lambda x: jax.lax.broadcast(x, [LONGEST_CHUNK]), Pull.none())
         return jax.lax.fori_loop(first // envs, (end - 1) // envs + 1, tick, (state, pulls))
 
+    def stretches(self, first: int, count: int) -> Iterator[tuple["FineTuning", int, int]]:
+        """Cuts steps into chunks whose ticks are alike: the program, first step and count of each.
+
+        On a CPU a branch costs nothing, so one program takes them all.
+        """
+        if blocks.on_cpu():
+            yield self, first, count
+            return
+        envs, end = self.online.envs, first + count
+        starts = np.arange(first - first % envs, end, envs)
+        rounds = (self._rounds(starts + envs) - self._rounds(starts)) * (starts + envs <= end)
+        cuts = np.flatnonzero(np.diff(rounds, prepend=-1))
+        edges = itertools.pairwise([*starts[cuts].clip(min=first).tolist(), end])
+        for each, (start, stop) in zip(rounds[cuts].tolist(), edges, strict=True):
+            yield dataclasses.replace(self, rounds=each), start, stop - start
+
     def interact(
         self, state: OnlineState, seed: jax.Array, steps: jax.Array, active: jax.Array
     ) -> OnlineState:
@@ -162,10 +188,10 @@ class FineTuning:
         ended = after.done & active
         buffer = state.buffer.add(rows.pack(), ended, active)
         if self.online.penalty:
-            lengths = after.steps * ended
-            buffer = buffer.fill_returns(
-                steps, lengths, most_of_any_lane(lengths.max()), self.rewards
-            )
+            lengths, limit = after.steps * ended, self.env.episode_steps
+            fixed = self.rounds is not None and limit <= _LONGEST_FIXED_EPISODE
+            longest = limit if fixed else most_of_any_lane(lengths.max())
+            buffer = buffer.fill_returns(steps, lengths, longest, self.rewards)
         balanced = state.balanced and state.balanced.admit(self.dataset_rows + steps, active)
         return state.replace(env=env, buffer=buffer, balanced=balanced)
 
@@ -191,11 +217,11 @@ class FineTuning:
         )
         return restart_if_done(self.env, after, keys.reset), after, row
 
-    def _learned(self, steps: jax.Array) -> jax.Array:
+    def _learned(self, steps: _Steps) -> _Steps:
         """How many of a lane's first `steps` come after the warm-up."""
-        return jnp.maximum(steps - self.online.warmup, 0)
+        return (steps - self.online.warmup).clip(min=0)
 
-    def _rounds(self, steps: jax.Array) -> jax.Array:
+    def _rounds(self, steps: _Steps) -> _Steps:
         """How many rounds of updates are due after a lane's first `steps`."""
         return self._learned(steps) // self.online.steps_per_update
 
@@ -216,7 +242,8 @@ class FineTuning:
         def one_round(slot: jax.Array, carry: Carry) -> Carry:
             learner, metrics, balanced, shares = carry
             number = self._rounds(before) + slot
-            due = number < self._rounds(after)  # If not, a batch is drawn but nothing changes.
+            # If it is not due, a batch is drawn but nothing changes.
+            due = number < self._rounds(after) if self.rounds is None else jnp.array(True)
             step = online.warmup + (number + 1) * online.steps_per_update - 1
             keys = _Keys.at(variant.seed, step)
             if balanced is None:
@@ -239,8 +266,10 @@ class FineTuning:
             return learner, metrics, balanced, shares + due * batch.offline.mean()
 
         carry = state.learner, state.metrics, state.balanced, state.mixer.shares
-        most = -(-online.envs // online.steps_per_update)
-        learner, metrics, balanced, shares = jax.lax.fori_loop(0, most, one_round, carry)
+        most = online.most_rounds if self.rounds is None else self.rounds
+        if most:
+            carry = jax.lax.fori_loop(0, most, one_round, carry)
+        learner, metrics, balanced, shares = carry
         age = state.mixer.age + self._learned(after) - self._learned(before)
         mixer = state.mixer.replace(age=age, shares=shares)
         return state.replace(learner=learner, metrics=metrics, balanced=balanced, mixer=mixer)
@@ -313,11 +342,13 @@ class FineTuning:
             context = self._context(rule_key, variant, after)
             return self.mixer.update(mixer, variant.rule, ended, reward, context)
 
-        reward = jax.lax.cond(any_lane(wanted), score, lambda: jnp.float32(jnp.nan))
+        reward = jnp.float32(jnp.nan)
+        if any(rule.scored for rule in self.mixer.rules):
+            reward = when(any_lane(wanted), score, reward)
         share = mixer.shares / jnp.maximum(rounds, 1)
         pull = Pull(ended, share if self.balanced else mixer.ratio, share, reward)
         due = any_lane(ended | self.mixer.flag("every_step", variant.rule) & complete)
-        return jax.lax.cond(due, update, lambda: mixer), pull
+        return when(due, update, mixer), pull
 
     def _score(
         self,
@@ -328,8 +359,8 @@ class FineTuning:
         online: Batch,
         kappa: jax.Array,
     ) -> jax.Array:
-        return jax.lax.cond(
+        return when(
             wanted,
             lambda: road.reward(key, self.algorithm.networks, model, offline, online, kappa),
-            lambda: jnp.float32(jnp.nan),
+            jnp.float32(jnp.nan),
         )

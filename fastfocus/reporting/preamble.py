@@ -23,9 +23,9 @@ def _shown(value: object) -> str:
 
 
 def _protocol(config: Config) -> dict[str, Any]:
-    """What a paper would state. The engine is no part of that."""
+    """What a paper would state. The engine and the precision are no part of that."""
     values = settings_that(config, Affects.PRETRAINING, Affects.FINE_TUNING, Affects.MEASUREMENT)
-    del values["physics"]
+    del values["physics"], values["agent.precision"]
     return {"mixing": config.mixing} | values
 
 
@@ -84,12 +84,13 @@ def preamble(
         if data
         else f"{config.data.rows:,} rows, generated"
     )
+    bits = f", in {config.agent.precision}" * config.agent.in_16_bits
     listed = departures(manifest)
     pointer = f"        Its {DEPARTURES} lists where this run departs from the papers."
     return "\n".join(
         [
             f"Device  {device}",
-            f"Preset  {config.preset}: {_learner(config)}",
+            f"Preset  {config.preset}: {_learner(config)}{bits}",
             f"Task    {task.name} on {engine}, reward {_reward(config)}",
             f"Data    {rows}",
             f"Plan    {plan}",

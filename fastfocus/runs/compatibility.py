@@ -28,7 +28,7 @@ def settings_that(config: Config, *affect: Affects) -> dict[str, Any]:
 
 def key_of(values: dict[str, Any]) -> str:
     """Settings at their defaults are left out, so that adding a setting changes no key."""
-    defaults = flatten(Config())
+    defaults = flatten(Config()) | {"agent.precision": "float32"}  # `auto` is never stored.
     return short_hash({name: x for name, x in values.items() if x != defaults.get(name)})
 
 
@@ -104,18 +104,18 @@ class Request:
     manifest: Manifest
     # The settings that the user or the preset stated, by dotted name.
     stated: Collection[str]
-    # It asked for `--physics auto`, which `manifest` has resolved.
-    any_engine: bool = False
+    # Those that it left at `auto`, and that `manifest` has resolved.
+    automatic: Collection[str] = ()
     # It named its run with --resume, and so goes on even if the code has changed.
     resume: bool = False
 
     def as_meant_for(self, run: Run) -> Manifest:
-        """What it leaves open stays as in a stored run: the engine, and format 1's defaults.
+        """What it leaves open stays as in a stored run: what is `auto`, and format 1's defaults.
 
         So does the code of the pretraining, if none is left to do.
         """
         old, wanted = run.manifest, self.manifest
-        kept: dict[str, Any] = {"physics": old.config.physics} if self.any_engine else {}
+        kept = {name: flatten(old.config)[name] for name in self.automatic}
         if old.first_format == 1:
             kept |= {key: x for key, x in FORMAT_1_SETTINGS.items() if key not in self.stated}
         if not old.sources and run.has_pretrained(wanted.config.offline.steps):
@@ -161,7 +161,7 @@ def continued(run: Run, request: Request) -> Manifest:
 
 def _with_these_settings(parent: Path, label: str, request: Request) -> list[Run]:
     """The runs that `default_folder` named, and that the request could continue. Best first."""
-    found, request = [], dataclasses.replace(request, any_engine=False)
+    found, request = [], dataclasses.replace(request, automatic=())
     for path in sorted(parent.glob(f"{glob.escape(label)}-*")):
         if re.fullmatch(r"-[0-9a-f]{8}(-\d+-\d+)?", path.name.removeprefix(label)):
             with contextlib.suppress(InputError):  # A damaged run is no reason to stop another.

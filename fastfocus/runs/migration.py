@@ -31,8 +31,13 @@ _FORMAT_1_RULES = {
     "mixing rule": ("none", "road", "fixed", "uniform", "decreasing", "balanced"),
     "pool": ("all", "low", "high", "random", "outliers", "state"),
 }
-# Format 2's hashes, and the first of format 3, whose code gives the same numbers bit for bit.
-_SAME_NUMBERS = {"2ee7b02d": "f8f36277", "f6afa0d5": "c926b5b8"}
+# Versions of SAC, IQL and the pools, oldest first, that in float32 give the same numbers on a CPU,
+# bit for bit. Add a version only after checking that.
+_SAME_NUMBERS = (
+    ("2ee7b02d", "f8f36277", "fbaf48ab"),
+    ("f6afa0d5", "c926b5b8", "c941c201"),
+    ("cbe9cfee", "72058c20"),
+)
 _FORMAT_2_METRICS = "q td_loss actor_loss entropy temperature gap multiplier value_loss".split()
 
 
@@ -80,14 +85,21 @@ def _manifest_from_format_1(fields: dict[str, Any], folder: Path) -> dict[str, A
 def _manifest_from_format_2(fields: dict[str, Any]) -> dict[str, Any]:
     config = fields["config"]
     lengths = {f"{phase}.steps": config[phase]["steps"] for phase in ("offline", "online")}
-    code = {part: [_SAME_NUMBERS.get(x, x) for x in own] for part, own in fields["code"].items()}
-    return fields | {"code": code, "finished_at": [lengths] * fields["finished"]}
+    return fields | {"finished_at": [lengths] * fields["finished"]}
+
+
+def _with_latest_code(fields: dict[str, Any]) -> dict[str, Any]:
+    if fields["config"]["agent"]["precision"] != "float32":
+        return fields
+    latest = {version: versions[-1] for versions in _SAME_NUMBERS for version in versions}
+    code = {part: [latest.get(x, x) for x in own] for part, own in fields["code"].items()}
+    return fields | {"code": code}
 
 
 def upgrade_manifest(fields: dict[str, Any], version: int, folder: Path) -> dict[str, Any]:
     if version < 2:
         fields = _manifest_from_format_1(fields, folder)
-    return _manifest_from_format_2(fields) if version < 3 else fields
+    return _with_latest_code(_manifest_from_format_2(fields) if version < 3 else fields)
 
 
 def upgrade_resume_point(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

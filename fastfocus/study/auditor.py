@@ -22,7 +22,7 @@ from fastfocus.study.stopping import pieces
 
 
 @dataclasses.dataclass(frozen=True)
-class _Auditing:
+class Auditing:
     networks: Networks
     definition: Definition
 
@@ -56,7 +56,7 @@ class Auditor:
 
     def sums(self, layout: Layout, models: Model, lanes: int) -> np.ndarray:
         """`group_sums` for each lane."""
-        add = layout.map(_Auditing(self.bench.networks, self.definition), "add", 2)
+        add = layout.map(Auditing(self.bench.networks, self.definition), "add", 2)
         total: Any = layout.put(np.zeros((1, 3, self.bench.config.agent.heads, GROUPS), np.float32))
         dataset = self.data.rows.on(layout).rows
         for first, count in pieces(len(self.rows), self._check):

@@ -12,14 +12,16 @@ from fastfocus import blocks, memory
 from fastfocus.agents.learner import Learner
 from fastfocus.agents.networks import Scaling
 from fastfocus.agents.registry import make_algorithm
+from fastfocus.config.loading import flatten
 from fastfocus.config.settings import Config
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.errors import InputError
 from fastfocus.loop import devices
 from fastfocus.loop.lanes import Layout, SharedRows, split_evenly
 from fastfocus.runs.snapshots import Snapshot
+from fastfocus.sim.antmaze import resolve_physics
 from fastfocus.sim.interface import Env
-from fastfocus.sim.tasks import GymTask, Task, build_env
+from fastfocus.sim.tasks import GymTask, MazeTask, Task, build_env
 from fastfocus.transitions import Rewards
 
 _ACTION_LIMIT = 0.99999
@@ -35,11 +37,36 @@ _CPU_WAVES = 100
 _GYM_ENVIRONMENT_BYTES = 1_200_000
 
 
+def automatic(config: Config) -> dict[str, str]:
+    """What each setting that is `auto` comes to on this device."""
+    sixteen_bits = config.agent.layer_norm and not blocks.on_cpu()
+    values = {
+        "physics": resolve_physics("auto"),
+        "agent.precision": "float16" if sixteen_bits else "float32",
+    }
+    return {name: x for name, x in values.items() if flatten(config)[name] == "auto"}
+
+
 def size_of(tree: Any) -> int:
     return sum(
         int(np.prod(leaf.shape, dtype=object)) * leaf.dtype.itemsize
         for leaf in jax.tree.leaves(tree)
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class LaneBytes:
+    # While it runs. On a CPU this is all that it needs.
+    device: float
+    # What a checkpoint holds of it.
+    state: float
+    # Its environments, if they are on the host.
+    environments: float = 0
+
+    @property
+    def host(self) -> float:
+        """Beside an accelerator: a restore reads the whole wave, and copies it to the devices."""
+        return 2 * self.state + self.environments
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,25 +114,30 @@ class Bench:
         return -devices.largest(used - total)[0]
 
     def wave_size(
-        self, what: str, lanes: int, lane_bytes: float, data_bytes: float, least: int = 1
+        self, what: str, lanes: int, each: LaneBytes, data_bytes: float, least: int = 1
     ) -> int:
         """How many of `lanes` to run at once. It is an error if `least` do not fit."""
-        free, count = self.free_bytes(data_bytes), jax.device_count()
+        free, count, lane_bytes = self.free_bytes(data_bytes), jax.device_count(), each.device
         memories = jax.process_count() if blocks.on_cpu() else count
         needed = lane_bytes * -(-least // memories)
         memory.require(what, needed, free, "Make it smaller, or use more memory.")
         fit = int(free // lane_bytes) * memories
         if not blocks.on_cpu():
-            return fit
-        each = max(_CPU_LANES_PER_DEVICE, lanes // (_CPU_WAVES * count))
-        worthwhile = max(min(each, int(_CPU_WAVE_BYTES / count // lane_bytes)), 1)
+            free = _HOST_SHARE * memory.host_bytes() - OVERHEAD_BYTES - data_bytes
+            free = -devices.largest(-free)[0]
+            advice = "That is the host's memory, through which checkpoints pass. Use more of it."
+            memory.require(what, each.host * least, max(free, 0), advice)
+            return min(fit, int(free // each.host))
+        most = max(_CPU_LANES_PER_DEVICE, lanes // (_CPU_WAVES * count))
+        worthwhile = max(min(most, int(_CPU_WAVE_BYTES / count // lane_bytes)), 1)
         return min(fit // count * count or fit, worthwhile * count)
 
     def snapshot_waves(
         self, snapshots: Sequence[Snapshot], lane_bytes: float, data_bytes: float = 0
     ) -> Iterator[tuple[Layout, Sequence[Snapshot]]]:
         """As many at once as fit, in one layout so that their program compiles once."""
-        most = self.wave_size("One checkpoint", len(snapshots), lane_bytes, data_bytes)
+        each = LaneBytes(lane_bytes, size_of(self.template))
+        most = self.wave_size("One checkpoint", len(snapshots), each, data_bytes)
         waves = split_evenly(snapshots, most, jax.device_count())
         for wave in waves:
             yield self.layout(len(waves[0])), wave
@@ -121,18 +153,24 @@ class Bench:
         if isinstance(self.task, GymTask):
             self.env.release()  # type: ignore[attr-defined]
 
+    def rewards(self, data: Dataset | None) -> Rewards:
+        """With no data yet, those that the data to be generated will most likely have."""
+        task, discount = self.config.task, self.config.agent.discount
+        if data is None:
+            in_maze = isinstance(self.task, MazeTask)
+            idle = 0.0 if in_maze else None
+            return Rewards(task.reward_scale, task.reward_bias, discount, idle, in_maze)
+        spread = float(np.ptp(data.episode_returns())) if task.reward_by_returns else 1
+        if not spread:
+            raise InputError("task.reward_by_returns needs episodes whose returns differ.")
+        return data.transform(task.reward_scale / spread, task.reward_bias, discount)
+
     def take_data(self, data: Dataset) -> TrainingData:
         """Turns `data` into what learners see, in place so that it is held once."""
-        config, columns = self.config, data.columns
-        scale = config.task.reward_scale
-        if config.task.reward_by_returns:
-            if not (spread := float(np.ptp(data.episode_returns()))):
-                raise InputError("task.reward_by_returns needs episodes whose returns differ.")
-            scale /= spread
-        rewards = data.transform(scale, config.task.reward_bias, config.agent.discount)
+        config, columns, rewards = self.config, data.columns, self.rewards(data)
         known = data.disorder is None
         columns.returns[:] = (
-            data.returns(scale, rewards.bias, rewards.discount) if known else -np.inf
+            data.returns(rewards.scale, rewards.bias, rewards.discount) if known else -np.inf
         )
         columns.rewards[:] = rewards(data.rewards)
         columns.offline[:] = 1

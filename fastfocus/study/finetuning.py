@@ -27,6 +27,8 @@ from fastfocus.study.job import Job
 from fastfocus.study.waves import Schedule, Wave
 from fastfocus.transitions import Batch, Rewards
 
+# Chunks of at most this many ticks can come in hundreds, so their logs of pulls are cut to size.
+_SHORT_LOG = 16
 # By (seed, checkpoint).
 Starts = Mapping[tuple[int, int], tuple[snapshots.Snapshot, Audit]]
 
@@ -40,6 +42,10 @@ class Group(NamedTuple):
     @classmethod
     def of(cls, lane: Lane) -> "Group":
         return cls(lane.mixing == "balanced", Pool.parse(lane.pool).rule == "state")
+
+
+def group_of(lane: Lane) -> Group | None:
+    return None if lane.phase == "offline" else Group.of(lane)
 
 
 def build(bench: Bench, env: Env, rewards: Rewards, dataset_rows: int, group: Group) -> FineTuning:
@@ -83,7 +89,6 @@ class OnlineProgram:
         self._config, self._data, self._layout = bench.config, data, layout
         self.tuning = build(bench, bench.env_for(layout), data.rewards, data.rows.shape[0], group)
         self._init = layout.map(self.tuning, "init", 3, donate=True)
-        self._chunk = layout.map(self.tuning, "chunk", 2, donate=True)
 
     def variants(self, lanes: Sequence[Lane]) -> Variant:
         return self._layout.put(
@@ -95,10 +100,15 @@ class OnlineProgram:
 
     def steps(
         self, state: OnlineState, variants: Variant, first: int, count: int
-    ) -> tuple[OnlineState, Pull]:
-        return self._chunk(
-            state, variants, np.int32(first), np.int32(count), self._data.rows.on(self._layout)
-        )
+    ) -> tuple[OnlineState, dict[int, Pull]]:
+        """Also gives each chunk's pulls, by its first step. It does not wait for the device."""
+        dataset, pulls = self._data.rows.on(self._layout), {}
+        for tuning, start, length in self.tuning.stretches(first, count):
+            chunk = self._layout.map(tuning, "chunk", 2, donate=True)
+            state, pulls[start] = chunk(state, variants, np.int32(start), np.int32(length), dataset)
+            if tuning.rounds is not None and length <= _SHORT_LOG * tuning.online.envs:
+                pulls[start] = take(pulls[start], np.s_[:, : _SHORT_LOG + 1])
+        return state, pulls
 
 
 @dataclasses.dataclass
@@ -154,7 +164,8 @@ class OnlinePhase:
     def advance(self, state: OnlineState, first: int, count: int) -> tuple[OnlineState, Metrics]:
         layout, lanes, step = self.wave.layout, len(self.wave.lanes), first + count
         state, pulls = self.program.steps(state, self.variants, first, count)
-        self.job.log("mixing", self._mixing_rows(layout.get(pulls, lanes), first))
+        logs = layout.get(pulls, lanes).items()
+        self.job.log("mixing", [row for at, log in logs for row in self._mixing_rows(log, at)])
         due = [
             index
             for index, pool in enumerate(self.pools)

@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 
+from fastfocus import blocks
 from fastfocus.config.loading import override
 from fastfocus.config.options import Options
 from fastfocus.datasets import generating
@@ -27,9 +28,8 @@ from fastfocus.runs.compatibility import Request
 from fastfocus.runs.folder import CURVES, DEPARTURES, GENERATED_DATA, Manifest, Run, lengths
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.tables import COLUMNS
-from fastfocus.sim.antmaze import resolve_physics
 from fastfocus.sim.tasks import MazeTask
-from fastfocus.study.bench import Bench
+from fastfocus.study.bench import Bench, automatic
 from fastfocus.study.cautions import cautions
 from fastfocus.study.job import Job
 from fastfocus.study.plan import Plan, make_plan
@@ -41,12 +41,13 @@ _LIBRARIES = ("fastfocus", "jax", "jaxlib", "flax", "optax", "mujoco", "orbax-ch
 
 def _provenance(manifest: Manifest) -> Manifest:
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
-    precision: str = manifest.config.agent.precision
+    config = override(manifest.config, automatic(manifest.config))
+    precision: str = config.agent.precision
     if precision == "float32" and jax.default_backend() == "gpu":
         precision = jax.config.jax_default_matmul_precision or "tensorfloat32"  # type: ignore[attr-defined]
     return dataclasses.replace(
         manifest,
-        config=override(manifest.config, {"physics": resolve_physics(manifest.config.physics)}),
+        config=config,
         versions=versions | {"python": platform.python_version()},
         device=devices.describe(),
         precision=precision,
@@ -86,7 +87,7 @@ class Launch:
 
         `default_place` is the parent folder and the label to use when no folder was asked for.
         """
-        auto, wanted = wanted.config.physics == "auto", _provenance(wanted)
+        auto, wanted = tuple(automatic(wanted.config)), _provenance(wanted)
         request = Request(wanted, self._stated, auto, self._resume)
         run, passed_over = (
             (Run(self.options.out), None)
@@ -95,9 +96,11 @@ class Launch:
         )
         manifest = _placed(compatibility.continued(run, request), run)
         bench = Bench(manifest.config, manifest.task, self.options.memory)
-        plan = make_plan(
-            bench, lanes, len(data) if data else wanted.config.data.rows, manifest.waves
-        )
+        # A CPU's waves are far below its memory, so an estimate will do.
+        measure = not (blocks.on_cpu() or manifest.finished)
+        if measure:
+            self.display.say("Compiling, to see how many lanes fit on the device.")
+        plan = make_plan(bench, lanes, data, manifest.waves, measure)
         if not manifest.finished:
             plan.require_disk(run.path)
         warnings = [*self.warnings, *cautions(run, passed_over, request, data)]

@@ -16,8 +16,8 @@ from fastfocus.runs.snapshots import Snapshot
 from fastfocus.runs.tables import Row
 from fastfocus.study.auditor import Auditor
 from fastfocus.study.bench import size_of
-from fastfocus.study.plan import working_bytes
 from fastfocus.study.pretraining import OfflineProgram
+from fastfocus.study.sizing import working_bytes
 
 HORIZONS = (1, 10, 100, 1000)
 _UPDATES_PER_CALL = 20

@@ -38,6 +38,10 @@ class Scorer:
     # In a maze, how many numbers of each observation to record: x and y, for paths.
     traced: int = 2
 
+    def evaluator(self, layout: Layout, episodes: int) -> Evaluator:
+        traced = self.traced * isinstance(self.bench.task, MazeTask)
+        return Evaluator(self.bench.env_for(layout), self.bench.networks, episodes, traced)
+
     def play(
         self,
         layout: Layout,
@@ -50,9 +54,7 @@ class Scorer:
     ) -> Outcome:
         """`check` is called between chunks, and may raise to give up."""
         in_maze = isinstance(self.bench.task, MazeTask)
-        evaluator = Evaluator(
-            self.bench.env_for(layout), self.bench.networks, episodes, self.traced * in_maze
-        )
+        evaluator = self.evaluator(layout, episodes)
         start = layout.map(evaluator, "start", 3)
         chunk = layout.map(evaluator, "chunk", 2, donate=True)
         count = len(seeds)

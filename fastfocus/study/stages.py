@@ -11,9 +11,9 @@ from fastfocus.runs.lane import Lane
 from fastfocus.runs.snapshots import Snapshot
 from fastfocus.runs.tables import Row
 from fastfocus.study.auditor import Auditor, audit_rows
-from fastfocus.study.finetuning import Group, OnlinePhase
+from fastfocus.study.finetuning import Group, OnlinePhase, group_of
 from fastfocus.study.job import Job
-from fastfocus.study.plan import Plan, group_of
+from fastfocus.study.plan import Plan
 from fastfocus.study.pretraining import OfflinePhase, OfflineProgram
 from fastfocus.study.scoring import path_rows
 from fastfocus.study.waves import Wave, run_waves

@@ -73,6 +73,7 @@ def learned(online, **agent):
     ("online", "agent"),
     [
         (True, {"kind": "sac", "precision": "bfloat16"}),
+        (False, {"kind": "calql", "penalty_weight": 0.01, "precision": "float16"}),
         (True, {"kind": "sac"}),
         (False, {"kind": "cql", "penalty_weight": 0.01}),
         (True, {"kind": "calql", "penalty_weight": 0.01}),

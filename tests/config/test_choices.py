@@ -132,5 +132,11 @@ def test_the_lengths_of_the_presets_sources():
     assert [fastfocus.load_config(x).online.warmup for x in ("calql", "road")] == [1000, 1000]
 
 
+def test_sixteen_bits_without_layer_norm_get_a_warning(capsys):
+    status, shown = planned(capsys, "--config road --agent.precision bfloat16")
+    assert status == 0 and "Warning: agent.precision would change nothing" in shown
+    assert "Warning" not in planned(capsys, "--config road --agent.precision float32")[1]
+
+
 def test_a_presets_known_departures_are_printed(capsys):
     assert "ten critic heads with LayerNorm" in planned(capsys, "--config calql")[1]

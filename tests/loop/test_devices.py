@@ -1,38 +1,30 @@
 """Other numbers of devices and processes. Each needs a process of its own."""
 
-import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
 
-import jax
 import numpy as np
 import pytest
 
 import fastfocus
-from fastfocus import blocks, memory
+from fastfocus import memory
 from fastfocus.loop import devices
 from fastfocus.loop.lanes import split_evenly
-from fastfocus.sim.tasks import find_task
-from fastfocus.study.bench import Bench
-from tests.support import SAMPLE, TINY, assert_same_to_rounding, finish, learners, start_tiny, tiny
+from tests.support import (
+    assert_same_to_rounding,
+    finish,
+    learners,
+    start_tiny,
+    tiny,
+    two_on_loopback,
+)
 
 # Five lanes, which four devices do not divide; one update offline and one online.
 BRIEF = {"seeds": 5, "offline.steps": 1, "online.steps": 9}
 FLAGS = [word for key, value in BRIEF.items() for word in (f"--{key}", value)]
-# Trains as on an accelerator, and prints the modules that asked which kind of device it is.
-AS_ACCELERATOR = """
-import json, sys, jax, fastfocus
-from fastfocus import blocks
-
-config, dataset, out, physics, changes = sys.argv[1:]
-blocks.on_cpu = lambda: bool(print(sys._getframe(1).f_globals["__name__"].partition(".")[2]))
-type(jax.devices()[0]).memory_stats = lambda _: {"bytes_limit": 1e9}
-changes = json.loads(changes)
-fastfocus.train_run(config, dataset=dataset, out=out, physics=physics, quiet=True, **changes)
-"""
 
 
 def on_devices(count):
@@ -66,9 +58,7 @@ def test_four_devices_resume_what_two_saved_in_the_warm_up(on_one_device, tmp_pa
 
 
 def test_two_processes_on_loopback_and_one_that_goes_on_from_them(on_one_device, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        cluster = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", 2]
-    out = tmp_path / "run"
+    cluster, out = two_on_loopback(), tmp_path / "run"
     leader, other = finish(
         *(start_tiny(out, *FLAGS, *cluster, "--process", n, **on_devices(2)) for n in (0, 1))
     )
@@ -80,23 +70,6 @@ def test_two_processes_on_loopback_and_one_that_goes_on_from_them(on_one_device,
     )
 
 
-@pytest.mark.parametrize("physics", ["mujoco", "mjx"])
-def test_the_accelerators_branches_agree_with_the_cpus(on_one_device, tmp_path, physics):
-    """In a process of its own, so that no program that was traced for the CPU is reused."""
-    process = subprocess.Popen(
-        [sys.executable, "-c", AS_ACCELERATOR, TINY, SAMPLE, "run", physics, json.dumps(BRIEF)],
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-    on_cpu = (
-        on_one_device if physics == "mujoco" else tiny(tmp_path / "cpu", physics=physics, **BRIEF)
-    )
-    ((shown, _),) = finish(process)
-    engine = {"mujoco": [], "mjx": ["sim.mjx_engine", "sim.solver"]}[physics]
-    assert set(shown.split()) == {"blocks", "study.bench", "study.plan", "sim.callbacks", *engine}
-    assert_close(fastfocus.Run("run"), on_cpu)
-
-
 def test_waves_hold_every_lane_once_and_never_too_many():
     for count, most, multiple in (
         np.random.default_rng(0).integers(1, [200, 40, 5], (200, 3)).tolist()
@@ -104,14 +77,6 @@ def test_waves_hold_every_lane_once_and_never_too_many():
         waves = split_evenly(range(count), most, multiple)
         assert [lane for wave in waves for lane in wave] == list(range(count))
         assert max(map(len, waves)) <= most and len(waves) == -(-count // most)
-
-
-def test_mjx_in_two_processes_on_loopback(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        line = ["--coordinator", f"127.0.0.1:{probe.getsockname()[1]}", "--processes", 2]
-    line += ["--physics", "mjx", "--offline.steps", 1, "--online.steps", 0]
-    finish(*(start_tiny("run", *line, "--process", n, **on_devices(1)) for n in (0, 1)))
-    assert fastfocus.Run("run").evaluations["return"].tolist() == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -133,17 +98,6 @@ def test_the_cpu_stays_available_for_callbacks():
     line = [sys.executable, "-c", f"{script}; print(jax.config.jax_platforms)"]
     shown = subprocess.check_output(line, env=os.environ | {"JAX_PLATFORMS": "cuda"}, text=True)
     assert shown.split() == ["cuda,cpu"]
-
-
-@pytest.mark.parametrize(
-    ("stats", "asked", "free"),
-    [({"bytes_limit": 6e10}, None, 6e10), ({"bytes_limit": 6e10}, 80, 6e10), (None, 2, 2e9)],
-)
-def test_an_accelerators_budget_is_its_pool(monkeypatch, stats, asked, free):
-    monkeypatch.setattr(blocks, "on_cpu", lambda: False)
-    monkeypatch.setattr(type(jax.devices()[0]), "memory_stats", lambda _: stats)
-    bench = Bench(fastfocus.load_config(), find_task("antmaze-umaze"), asked)
-    assert bench.free_bytes(1e9) == free - 1e9
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 
 import fastfocus
 from fastfocus import finetune, train
-from fastfocus.runs import code
+from fastfocus.runs import code, migration
 from fastfocus.runs.tables import COLUMNS
 from tests.support import (
     DATA,
@@ -185,3 +185,16 @@ def test_a_newer_format_is_refused(copied):
     manifest.write_text(manifest.read_text().replace('"format_version": 3', '"format_version": 99'))
     with pytest.raises(fastfocus.InputError, match="has format 99"):
         fastfocus.write_report(copied.path)
+
+
+@pytest.mark.parametrize(("precision", "same"), [("float32", True), ("bfloat16", False)])
+def test_earlier_code_counts_as_later_code_only_where_their_numbers_agree(
+    format_2, precision, same
+):
+    manifest = format_2[0].path / "manifest.json"
+    fields = json.loads(manifest.read_text())
+    fields["config"]["agent"]["precision"] = precision
+    manifest.write_text(json.dumps(fields))
+    first, *_, last = migration._SAME_NUMBERS[0]
+    assert fields["code"]["learner"] == [first]
+    assert fastfocus.Run(manifest.parent).manifest.code["learner"] == [last if same else first]
