@@ -3,11 +3,13 @@
 One pass over all of a paper-size penalty's 7,680 rows is bound by memory, and three times slower.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import psutil
 
 Result = TypeVar("Result")
 
@@ -15,8 +17,19 @@ Result = TypeVar("Result")
 BLOCK_FLOATS = 2**17
 
 
+def cores() -> int:
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+
+
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def on_hopper() -> bool:
+    """Whether to use our kernel for an H100 or H200. It is untried, so FASTFOCUS_KERNELS=1 asks."""
+    hopper = getattr(jax.local_devices()[0], "compute_capability", None) == "9.0"
+    return hopper and os.environ.get("FASTFOCUS_KERNELS") == "1"
 
 
 def unrolled(passes: int) -> int:
@@ -50,6 +63,11 @@ def map_blocks(function: Callable[[Any], Result], items: Any, floats_each: int) 
     if size == count:
         return jax.vmap(function)(items)
     return jax.lax.map(function, items, batch_size=size if size > 1 else None)
+
+
+def in_blocks(function: Callable[[Any], Result], items: Any, floats_each: int) -> Result:
+    """`map_blocks`, for a function that also takes many items. An accelerator gives it all."""
+    return map_blocks(function, items, floats_each) if on_cpu() else function(items)
 
 
 def mean_blocks(function: Callable[[Any], Result], rows: Any, floats_each: int) -> Result:

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-import psutil
 from jax.experimental import multihost_utils
 
 from fastfocus import blocks
@@ -17,11 +16,6 @@ from fastfocus.errors import InputError
 from fastfocus.files import cache_folder, is_writable
 
 Tree = TypeVar("Tree")
-
-
-def cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 def bind_address(coordinator: str) -> str:
@@ -48,7 +42,7 @@ def prepare(options: Options) -> None:
     chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not chosen and jax.config.jax_num_cpu_devices < 0:  # type: ignore[attr-defined]
         with contextlib.suppress(RuntimeError):  # JAX is already in use, on the devices it has.
-            jax.config.update("jax_num_cpu_devices", cores())
+            jax.config.update("jax_num_cpu_devices", blocks.cores())
     compiled = cache_folder() / "compiled"
     if jax.config.jax_compilation_cache_dir is None and is_writable(compiled):  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(compiled))
@@ -80,7 +74,7 @@ def describe() -> str:
     count, first = jax.device_count(), jax.devices()[0]
     spread = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
     if first.platform == "cpu":
-        return f"CPU, {cores()} cores as {count} device{'s' * (count > 1)}{spread}"
+        return f"CPU, {blocks.cores()} cores as {count} device{'s' * (count > 1)}{spread}"
     return f"{count} x {first.device_kind}{spread}"
 
 

@@ -34,8 +34,8 @@ _FORMAT_1_RULES = {
 # Versions of SAC, IQL and the pools, oldest first, that in float32 give the same numbers on a CPU,
 # bit for bit. Add a version only after checking that.
 _SAME_NUMBERS = (
-    ("2ee7b02d", "f8f36277", "fbaf48ab"),
-    ("f6afa0d5", "c926b5b8", "c941c201"),
+    ("2ee7b02d", "f8f36277", "fbaf48ab", "f06a8dce"),
+    ("f6afa0d5", "c926b5b8", "c941c201", "d3c890a6"),
     ("cbe9cfee", "72058c20"),
 )
 _FORMAT_2_METRICS = "q td_loss actor_loss entropy temperature gap multiplier value_loss".split()

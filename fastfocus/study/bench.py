@@ -96,7 +96,7 @@ class Bench:
         """With the C engine's threads divided among the devices that call it."""
         if isinstance(self.task, GymTask):
             return self.env
-        threads = max(devices.cores() // len(layout.mesh.local_devices), 1)
+        threads = max(blocks.cores() // len(layout.mesh.local_devices), 1)
         return build_env(self.task, self.config.task, self.config.physics, threads)
 
     def free_bytes(self, data_bytes: float) -> float:
