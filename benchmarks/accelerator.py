@@ -7,6 +7,7 @@ It needs XLA's GPU compiler, at jaxlib's version:
 """
 
 import dataclasses
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -118,8 +119,10 @@ def _compiled(lowered: Any) -> tuple[Any, int]:
 
 def count(config: Config, phase: str, hlo: Path | None) -> Result:
     blocks.on_cpu = lambda: False
-    config = override(config, automatic(config))
-    bench, lanes = Bench(config, find_task(config.generated_env)), _lanes(config, phase)
+    blocks.on_hopper = lambda: os.environ.get("FASTFOCUS_KERNELS") == "1"
+    task, lanes = find_task(config.generated_env), _lanes(config, phase)
+    bench = Bench(override(config, automatic(config)), task)
+    config = bench.config
     layout, sizer = Layout.of(len(lanes), _h100()), Sizer(bench, None)
     dataset = sizer.dataset(layout).rows
     if phase == "evaluation":

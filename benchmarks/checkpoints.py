@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jax
+import numpy as np
 import tyro
 from learner import prepared
-from measuring import Result, show, timed
+from measuring import Result, show, timed, wait_for_turn
 
 import fastfocus
 from fastfocus.config.options import Options
 from fastfocus.loop import devices
-from fastfocus.loop.lanes import Layout
+from fastfocus.loop.lanes import Layout, take
 from fastfocus.runs import snapshots
 from fastfocus.runs.checkpoints import Saver
 from fastfocus.runs.lane import Lane
@@ -49,20 +50,19 @@ def measure(arguments: Arguments, folder: Path) -> Result:
             saver.save(path, learner, "learner.")
         saver.wait()
 
-    def audit(
-        layout: Layout, wave: Sequence[snapshots.Snapshot], warm_up: bool
-    ) -> tuple[float, float]:
+    def audit(layout: Layout, wave: Sequence[snapshots.Snapshot]) -> tuple[float, float]:
         began = time.perf_counter()
         models = jax.block_until_ready(layout.put(snapshots.load(wave, bench.template.model)))
-        restoring = time.perf_counter() - began
-        if warm_up:
-            auditor.sums(layout, models, len(wave))
-        return restoring, timed(lambda: auditor.sums(layout, models, len(wave)))
+        return time.perf_counter() - began, timed(lambda: auditor.sums(layout, models, len(wave)))
 
+    waves = list(auditor.waves(saved))
+    first = waves[0][0]
+    auditor.sums(first, first.put(jax.device_get(take(learner.model, np.s_[:1]))), 1)  # Compiles.
+    wait_for_turn()
     saving = timed(save)
     for leaf in jax.tree.leaves(learner):
         leaf.delete()
-    times = [audit(*wave, warm_up=number == 0) for number, wave in enumerate(auditor.waves(saved))]
+    times = [audit(*wave) for wave in waves]
     restoring, auditing = map(sum, zip(*times, strict=True))
     result = {"save_seconds": saving, "restore_seconds": restoring, "audit_seconds": auditing}
     return result | {

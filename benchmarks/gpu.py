@@ -1,136 +1,105 @@
 """The checks and measurements that need an accelerator, as one command."""
 
 import dataclasses
-import os
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal, get_args
 
-import numpy as np
 import tyro
-from features import as_command, wall
-from measuring import Result, run_script
-from run import checkpoint_row, learner, paper, physics_row, record
+from measuring import Record, script, side_by_side
 
-import fastfocus
-
-ROOT = Path(__file__).parents[1]
-PARITY = (
-    "tests/sim/test_physics.py::test_one_step_matches_d4rl",
-    "tests/agents/test_wsrl_parity.py",
-)
+Group = Literal["checks", "paper", "audit", "engines", "tuning", "main"]
+_NO_GRAPHS = ["env", "XLA_FLAGS=--xla_gpu_enable_command_buffer="]
+_CONCURRENT = ["env", "XLA_FLAGS=--xla_gpu_command_buffer_scheduling_mode=CONCURRENT"]
+_KERNELS = ["env", "FASTFOCUS_KERNELS=1"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Arguments:
-    """Check the accelerator's answers, then time it. Results are saved as they come."""
+    """Check the accelerator's answers, and time it. Results are saved as they come.
 
-    # Only these groups: parity, main, transfers, fixture, paper, fine-tuning, physics, audit.
-    only: tuple[str, ...] = ()
+    The groups but `main` compile side by side, which suits 16 cores and 80 GB on the device.
+    With less, give one group at a time.
+    """
+
+    # Only these groups. Empty means all.
+    only: tuple[Group, ...] = ()
     # A checkout of WSRL to time beside ours; see wsrl_peer.py.
     wsrl: Path | None = None
     # Tiny sizes, to try the command on a CPU. Its figures mean nothing.
     rehearse: bool = False
-    # The folder for the results, and for the run that can become a test fixture.
+    # The folder for the results, and for the runs that the checks make.
     out: Path = Path("runs/gpu")
 
 
-def parity() -> Iterator[Result]:
-    # The tests keep to the CPU unless this is set; empty lets JAX choose.
-    env = os.environ | {"JAX_PLATFORMS": os.environ.get("JAX_PLATFORMS", "")}
-    ended = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-n0", *PARITY], cwd=ROOT, env=env, check=False
-    )
-    yield {"physics and WSRL parity tests": "passed" if ended.returncode == 0 else "FAILED"}
+def cases(arguments: Arguments) -> dict[str, dict[str, list[str]]]:
+    """Each group's commands, by name."""
+    small, timing = arguments.rehearse, ("--seconds", 1)
 
+    def check(name: str) -> list[str]:
+        flags = ["--check", name, "--out", arguments.out, *["--rehearse"] * small]
+        return script("gpu_checks.py", *flags)
 
-def main_job(options: dict[str, object]) -> Iterator[Result]:
-    with tempfile.TemporaryDirectory() as folder:
-        seconds, _ = wall(
-            as_command("train", [], options | {"physics": "mjx", "out": "run"}), folder
+    def learner(phase: str, seeds: int, *more: object, config: str = "paper") -> list[str]:
+        size = (
+            ("--config", "quick", "--seeds", 1) if small else ("--config", config, "--seeds", seeds)
         )
-        run = fastfocus.Run(Path(folder, "run"))
-        table, row = run.evaluations, {"device": run.manifest.device, "seconds": seconds}
-    for phase in ("offline", "online"):
-        steps = np.where(table["phase"] == phase, table["step"], -1)
-        row[f"{phase} success"] = float(table["success"][steps == steps.max()].mean())
-    yield row
+        return script("learner.py", "--phase", phase, *size, *timing, *more)
 
+    def physics(engine: str, ants: int) -> list[str]:
+        return script("physics.py", "--engine", engine, "--ants", ants, *timing)
 
-def transfers(steps: int) -> Iterator[Result]:
-    """A count that grows with a chunk's length is a transfer inside it."""
-    for count in (steps, 2 * steps):
-        result = run_script(
-            "learner.py",
-            "--config",
-            "quick",
-            "--phase",
-            "online",
-            "--physics",
-            "mjx",
-            "--seeds",
-            2,
-            "--profile",
-            count,
+    mjx, c_engine = ("--physics", "mjx"), ("--physics", "mujoco")
+    exact = "--agent.precision", "float32"
+    audited = ("--config", "quick") if small else ("--seeds", 16, "--checkpoints", 8)
+    peers = {
+        f"WSRL, {phase}": script(
+            "wsrl_peer.py", "--checkout", arguments.wsrl, "--phase", phase, *timing
         )
-        yield {"steps in the chunk": count, **result}
-
-
-def fixture(out: Path) -> Iterator[Result]:
-    """A small run, twice. The first is the fixture; the second says whether a seed repeats."""
-    tables = []
-    with tempfile.TemporaryDirectory() as folder:
-        for place in (out.resolve() / "fixture", Path(folder, "again")):
-            options = {
-                "config": ROOT / "tests/data/format-1.toml",
-                "physics": "mjx",
-                "mixing": "road",
-                "out": place,
-            }
-            wall(as_command("train", [], options), folder)
-            tables.append(
-                [fastfocus.Run(place).table(name).read() for name in ("training", "audit")]
-            )
-    yield {"two runs of one seed agree bit for bit": tables[0] == tables[1]}
-
-
-def fine_tuning(config: str, cases: list[tuple[int, str]]) -> Iterator[Result]:
-    for lanes, physics in cases:
-        result = learner(config, "online", lanes, "--physics", physics)
-        yield {
-            "lanes": lanes,
-            "at once": result["lanes_at_once"],
-            "physics": physics,
-            "lane-steps/s": result["lane_steps_per_second"],
-            "compile (s)": result["compile_seconds"],
-            "peak GB": (result["peak_device_bytes"] or np.nan) / 1e9,
+        for phase in ("offline", "online") * bool(arguments.wsrl)
+    }
+    return {
+        "checks": {
+            **{name: check(name) for name in ("tests", "fixture", "main-mjx")},
+            "transfers": learner("online", 2, *mjx, "--profile", 2, config="quick"),
+        },
+        "paper": {
+            "offline, 16 lanes": learner("offline", 16),
+            "offline, 1 lane": learner("offline", 1),
+            "online, 192 lanes": learner("online", 192),
+            "online, 16 lanes, C engine": learner("online", 16, *c_engine),
+            "online, 16 lanes, MJX": learner("online", 16, *mjx),
+            **peers,
+        },
+        "audit": {"128 checkpoints": script("checkpoints.py", *audited)},
+        "engines": {
+            f"{engine}, {ants}": physics(engine, ants)
+            for engine in ("mujoco", "mjx")
+            for ants in ((1,) if small else (1, 16, 128, 1024, 8192))
         }
+        | {
+            "mjx, 16, no graphs": [*_NO_GRAPHS, *physics("mjx", 16)],
+            "mjx, 16, concurrent": [*_CONCURRENT, *physics("mjx", 16)],
+        },
+        "tuning": {
+            "offline, TF32": learner("offline", 16, *exact),
+            "online, TF32": learner("online", 16, *c_engine, *exact),
+            "offline, no graphs": [*_NO_GRAPHS, *learner("offline", 16)],
+            "offline, concurrent": [*_CONCURRENT, *learner("offline", 16)],
+            "offline, our kernel": [*_KERNELS, *learner("offline", 16)],
+            "online, our kernel": [*_KERNELS, *learner("online", 16, *c_engine)],
+        },
+        "main": {"the default job": check("main")},
+    }
 
 
 def main(arguments: Arguments) -> None:
-    small = arguments.rehearse
-    job: dict[str, object] = (
-        {"config": ROOT / "tests/data/tiny.toml", "data.rows": 3003} if small else {"seeds": 16}
-    )
-    cases = [(2, "mjx")] if small else [(192, "mjx"), (16, "mjx"), (16, "mujoco")]
-    groups: dict[str, Callable[[], Iterator[Result]]] = {
-        "parity": parity,
-        "paper": lambda: paper(arguments.wsrl, (1 if small else 16,), ()),
-        "physics": lambda: (physics_row("mjx", ants) for ants in ((16,) if small else (16, 8192))),
-        "fine-tuning": lambda: fine_tuning("quick" if small else "paper", cases),
-        "audit": lambda: iter(
-            [checkpoint_row("quick", 2, 2) if small else checkpoint_row("paper", 16, 8)]
-        ),
-        "transfers": lambda: transfers(2),
-        "fixture": lambda: fixture(arguments.out),
-        "main": lambda: main_job(job),
-    }
-    began = time.monotonic()
-    record({name: groups[name] for name in arguments.only or groups}, arguments.out)
-    print(f"It took {time.monotonic() - began:.0f} s.")
+    wanted, commands = arguments.only or get_args(Group), cases(arguments)
+    record = Record(arguments.out)
+    for groups in ([each for each in wanted if each != "main"], {"main"} & set(wanted)):
+        lines = {(group, name): line for group in groups for name, line in commands[group].items()}
+        for (group, name), result in side_by_side(lines):
+            record.add(group, {"case": name} | result)
+    print(f"Written to {arguments.out}")
 
 
 if __name__ == "__main__":

@@ -3,13 +3,14 @@
 import dataclasses
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
 import jax
 import numpy as np
-from measuring import Result, matrix_ceiling, show, steady_rate
+from measuring import Result, matrix_ceiling, show, steady_rate, wait_for_turn
 
 import fastfocus
 from fastfocus import blocks
@@ -39,7 +40,7 @@ class Arguments:
     config: str
     # How long to measure for.
     seconds: float
-    # Instead of timing, profile a chunk of this many steps and count its copies and callbacks.
+    # Instead of timing, profile chunks of this many steps and of twice as many.
     profile: int | None
     # Print one line of JSON.
     json: bool
@@ -48,7 +49,8 @@ class Arguments:
 
 def prepared(config: Config) -> tuple[Bench, TrainingData]:
     """With a few generated episodes repeated to the dataset's full size."""
-    config, task = override(config, automatic(config)), find_task(config.generated_env)
+    task = find_task(config.generated_env)
+    config = override(config, automatic(config))
     policy = "walker" if isinstance(task, MazeTask) else "random"
     path = fastfocus.generate_dataset(config.generated_env, rows=8008, policy=policy, quiet=True)
     few, bench = read_dataset(path, task, check=False), Bench(config, task)
@@ -58,19 +60,20 @@ def prepared(config: Config) -> tuple[Bench, TrainingData]:
     return bench, bench.take_data(dataclasses.replace(few, rows=rows, last=few.last[source]))
 
 
-def stepper(config: Config, phase: str) -> tuple[Callable[[int], object], int]:
-    """A function that advances the first wave that the trainer would run, and that wave's size.
+def stepper(config: Config, phase: str) -> tuple[Callable[[int], object], Result]:
+    """A function that advances the first wave that the trainer would run, and what that wave is.
 
     Online it counts ticks, in each of which all of a lane's environments take a step.
     """
-    bench, data = prepared(config)
     seeds = config.seed_list
     lanes = (
         [Lane(seed) for seed in seeds]
         if phase == "offline"
         else online_lanes(config, [(seed, 0) for seed in seeds])
     )
-    wave = next(iter(make_plan(bench, lanes, None, {}, not blocks.on_cpu()).waves.values()))
+    bench, data = prepared(config)
+    plan = make_plan(bench, lanes, None, {}, not blocks.on_cpu())
+    wave = next(iter(plan.waves.values()))
     layout, seeds, step = bench.layout(len(wave)), [lane.seed for lane in wave], 0
     offline = OfflineProgram(bench, data, layout)
     state = offline.init(seeds)
@@ -90,33 +93,45 @@ def stepper(config: Config, phase: str) -> tuple[Callable[[int], object], int]:
         return metrics
 
     jax.block_until_ready(state)
-    return advance, len(wave)
+    return advance, {
+        "lanes_at_once": len(wave),
+        "physics": bench.config.physics,
+        "planned_device_bytes": plan.device_bytes,
+    }
 
 
 def measure(config: Config, phase: str, seconds: float) -> Result:
-    advance, lanes = stepper(config, phase)
+    began = time.perf_counter()
+    advance, wave = stepper(config, phase)
+    preparing = time.perf_counter() - began
     rate, tick = steady_rate(advance, seconds), config.online.envs if phase == "online" else 1
-    return {
+    return wave | {
         "device": devices.describe(),
-        "lanes_at_once": lanes,
-        "matrix_ceiling_flops": matrix_ceiling(),
         "peak_device_bytes": (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use"),
-        "compile_seconds": rate["compile_seconds"],
-        "lane_steps_per_second": lanes * tick * rate["steps_per_second"],
+        "matrix_ceiling_flops": matrix_ceiling() if blocks.on_cpu() else None,
+        # On an accelerator the plan compiles the program.
+        "compile_seconds": rate["compile_seconds"] + preparing * (not blocks.on_cpu()),
+        "lane_steps_per_second": wave["lanes_at_once"] * tick * rate["steps_per_second"],
     }
 
 
 def count_transfers(config: Config, phase: str, steps: int) -> Result:
+    """In a chunk of `steps` and in one twice as long. A transfer inside it would double too."""
     advance, _ = stepper(config, phase)
-    jax.block_until_ready(advance(1))
-    with tempfile.TemporaryDirectory() as folder:
-        with jax.profiler.trace(folder):
-            jax.block_until_ready(advance(steps))
-        (file,) = Path(folder).rglob("*.xplane.pb")
-        planes = jax.profiler.ProfileData.from_file(str(file)).planes
-        names = [event.name for plane in planes for line in plane.lines for event in line.events]
-    kinds = ("MemcpyD2H", "MemcpyH2D", "callback")
-    return {kind: sum(kind in name for name in names) for kind in kinds}
+    for _ in range(3):
+        jax.block_until_ready(advance(steps))
+    wait_for_turn()
+    found = dict[str, list[int]]()
+    for count in (steps, 2 * steps):
+        with tempfile.TemporaryDirectory() as folder:
+            with jax.profiler.trace(folder):
+                jax.block_until_ready(advance(count))
+            (file,) = Path(folder).rglob("*.xplane.pb")
+            planes = jax.profiler.ProfileData.from_file(str(file)).planes
+            names = [x.name for plane in planes for line in plane.lines for x in line.events]
+        for kind in ("MemcpyD2H", "MemcpyH2D", "callback", "GraphLaunch"):
+            found.setdefault(kind, []).append(sum(kind in name for name in names))
+    return found
 
 
 @command

@@ -11,8 +11,8 @@ from measuring import Result, show
 from mujoco.batch import Batch
 
 import fastfocus
+from fastfocus.blocks import cores
 from fastfocus.datasets import generating
-from fastfocus.loop.devices import cores
 from fastfocus.runs.checkpoints import Saver
 from fastfocus.study.job import Job
 from fastfocus.study.scoring import Scorer

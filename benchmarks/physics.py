@@ -13,6 +13,7 @@ from measuring import Result, show, steady_rate
 from mujoco.batch import Batch
 
 import fastfocus
+from fastfocus.loop.devices import compiler_options
 from fastfocus.sim.c_engine import movable_wall_model
 from fastfocus.sim.model import NEAR_WALLS, SUBSTEPS, add_wall, ant_spec, near_walls
 
@@ -41,7 +42,7 @@ def _actions(ants: int) -> np.ndarray:
 
 
 def _looped(step: Callable[[Any, jax.Array], Any], states: Any, ants: int) -> Stepper:
-    @jax.jit
+    @functools.partial(jax.jit, compiler_options=compiler_options())
     def loop(states: Any, actions: jax.Array, count: int) -> Any:
         return jax.lax.fori_loop(
             0, count, lambda at, now: jax.vmap(step)(now, actions[at % 64]), states

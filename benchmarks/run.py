@@ -1,14 +1,13 @@
 """Every benchmark, as one command. Writes JSON, and the tables of docs/performance.md."""
 
 import dataclasses
-import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
 import tyro
 from features import features, main_job
-from measuring import USEFUL_FLOP, Result, markdown, run_script
+from measuring import USEFUL_FLOP, Record, Result, run_script
 
 Group = Literal[
     "paper",
@@ -40,10 +39,8 @@ def learner(config: str, phase: str, seeds: int, *more: object) -> Result:
     return run_script("learner.py", "--config", config, "--phase", phase, "--seeds", seeds, *more)
 
 
-def paper(
-    wsrl: Path | None, offline: tuple[int, ...] = (1, 4, 16), online: tuple[int, ...] = (1, 4)
-) -> Iterator[Result]:
-    for phase, counts in (("offline", offline), ("online", online)):
+def paper(wsrl: Path | None) -> Iterator[Result]:
+    for phase, counts in (("offline", (1, 4, 16)), ("online", (1, 4))):
         peer = (
             wsrl
             and run_script("wsrl_peer.py", "--checkout", wsrl, "--phase", phase)[
@@ -57,16 +54,12 @@ def paper(
                 "phase": phase,
                 "seeds": seeds,
                 "lane-steps/s": rate,
-                "ceiling (GFLOP/s)": ceiling / 1e9,
-                "% of ceiling": 100 * rate * USEFUL_FLOP[phase] / ceiling,
+                "ceiling (GFLOP/s)": ceiling and ceiling / 1e9,
+                "% of ceiling": ceiling and 100 * rate * USEFUL_FLOP[phase] / ceiling,
                 "WSRL steps/s": peer,
                 "times WSRL": peer and rate / peer,
                 "compile (s)": result["compile_seconds"],
-            } | (
-                {"peak GB": result["peak_device_bytes"] / 1e9}
-                if result["peak_device_bytes"]
-                else {}
-            )
+            }
 
 
 def lanes() -> Iterator[Result]:
@@ -138,21 +131,6 @@ def checkpoints() -> Iterator[Result]:
     )
 
 
-def record(groups: dict[str, Callable[[], Iterator[Result]]], out: Path) -> None:
-    """Saves after every row, so that a run that is cut short still leaves what it measured."""
-    out.mkdir(parents=True, exist_ok=True)
-    results: dict[str, list[Result]] = {}
-    for name, rows in groups.items():
-        for row in rows():
-            results.setdefault(name, []).append(row)
-            print(name, row, flush=True)
-            (out / "results.json").write_text(json.dumps(results, indent=1))
-            (out / "results.md").write_text(
-                "\n".join(f"## {key}\n\n{markdown(table)}" for key, table in results.items())
-            )
-    print(f"Written to {out}")
-
-
 def main(arguments: Arguments) -> None:
     groups: dict[str, Callable[[], Iterator[Result]]] = {
         "paper": lambda: paper(arguments.wsrl),
@@ -166,7 +144,11 @@ def main(arguments: Arguments) -> None:
         "overheads": lambda: iter(run_script("overheads.py")["rows"]),
         "main": lambda: main_job(arguments.out),
     }
-    record({name: groups[name] for name in arguments.only or groups}, arguments.out)
+    record = Record(arguments.out)
+    for name in arguments.only or groups:
+        for row in groups[name]():
+            record.add(name, row)
+    print(f"Written to {arguments.out}")
 
 
 if __name__ == "__main__":
