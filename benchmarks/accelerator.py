@@ -21,21 +21,22 @@ from measuring import Result, show
 
 import fastfocus
 from fastfocus import blocks
-from fastfocus.command_line import Settings, command, given_settings, parse
+from fastfocus.agents.model import Knobs, Model
+from fastfocus.command_line import Settings, command, given_settings, learner_flags, parse
 from fastfocus.config.checking import check
 from fastfocus.config.loading import override
 from fastfocus.config.settings import Config
 from fastfocus.errors import InputError
 from fastfocus.focus.footprints import GROUPS, calibration_rows
-from fastfocus.loop.lanes import Layout
+from fastfocus.lanes.layout import Layout
+from fastfocus.loop.audit import AuditLoop
 from fastfocus.runs.lane import Lane
-from fastfocus.sim.tasks import find_task
-from fastfocus.study.auditor import Auditing
-from fastfocus.study.bench import Bench, automatic
-from fastfocus.study.finetuning import Group
-from fastfocus.study.plan import online_lanes
-from fastfocus.study.scoring import Scorer
-from fastfocus.study.sizing import Sizer, program_bytes
+from fastfocus.scheduling.evaluation import Evaluator
+from fastfocus.scheduling.job import Job, automatic
+from fastfocus.scheduling.online import Group
+from fastfocus.scheduling.plan import online_lanes
+from fastfocus.scheduling.sizing import Sizer, program_bytes
+from fastfocus.tasks.registry import find_task
 
 # An H100 SXM with 80 GB, in the form of XLA's GpuTargetConfigProto.
 _H100 = """
@@ -85,17 +86,22 @@ def _h100() -> list[Any]:
         raise InputError(f"XLA's GPU compiler is missing ({error}).\n{__doc__}") from None
 
 
-def _evaluation(bench: Bench, layout: Layout) -> Any:
-    evaluator = Scorer(bench).evaluator(layout, bench.config.evaluation.episodes)
-    episodes = jax.eval_shape(evaluator.start, _STEP, _STEP, np.True_, _STEP)
-    own = layout.shapes((episodes, bench.template.model))
-    return layout.map(evaluator, "chunk", 2, donate=True).lower(*own, _STEP, _STEP)
+def _model(job: Job) -> Model:
+    return Model(job.learner, job.template, Knobs.of(job.config)).without_moments()
 
 
-def _audit(bench: Bench, layout: Layout, dataset: Any) -> Any:
-    config = bench.config
-    own = layout.shapes((np.zeros((3, config.agent.heads, GROUPS), "f4"), bench.template.model))
-    program = layout.map(Auditing(bench.networks, config.focus.definition), "add", 2)
+def _evaluation(job: Job, layout: Layout) -> Any:
+    loop = Evaluator(job).loop(layout, job.config.evaluation.episodes)
+    episodes = jax.eval_shape(loop.start, _STEP, _STEP, np.True_, _STEP)
+    own = layout.shapes((episodes, _model(job)))
+    program: Any = layout.compile(loop.chunk, 2, donate=True)
+    return program.lower(*own, _STEP, _STEP)
+
+
+def _audit(job: Job, layout: Layout, dataset: Any) -> Any:
+    config = job.config
+    own = layout.shapes((np.zeros((3, config.heads, GROUPS), "f4"), _model(job)))
+    program: Any = layout.compile(AuditLoop(config.focus.definition).chunk, 2)
     rows = calibration_rows(len(dataset), config.focus.samples)
     return program.lower(*own, dataset, rows, _STEP, _STEP)
 
@@ -104,7 +110,7 @@ def _lanes(config: Config, phase: str) -> list[Lane]:
     """Those that share the phase's first program."""
     if phase != "online":
         return [Lane(seed) for seed in config.seed_list]
-    lanes = online_lanes(config, [(seed, 0) for seed in config.seed_list])
+    lanes = online_lanes(config, [(Lane(seed), 0) for seed in config.seed_list])
     return [lane for lane in lanes if Group.of(lane) == Group.of(lanes[0])]
 
 
@@ -121,14 +127,14 @@ def count(config: Config, phase: str, hlo: Path | None) -> Result:
     blocks.on_cpu = lambda: False
     blocks.on_hopper = lambda: os.environ.get("FASTFOCUS_KERNELS") == "1"
     task, lanes = find_task(config.generated_env), _lanes(config, phase)
-    bench = Bench(override(config, automatic(config)), task)
-    config = bench.config
-    layout, sizer = Layout.of(len(lanes), _h100()), Sizer(bench, None)
+    job = Job(override(config, automatic(config)), task)
+    config = job.config
+    layout, sizer = Layout.of(len(lanes), _h100()), Sizer(job, None)
     dataset = sizer.dataset(layout).rows
     if phase == "evaluation":
-        lowered = _evaluation(bench, layout)
+        lowered = _evaluation(job, layout)
     elif phase == "audit":
-        lowered = _audit(bench, layout, dataset)
+        lowered = _audit(job, layout, dataset)
     else:
         lowered = sizer.chunk(lanes[0], layout)
     compiled, launches = _compiled(lowered)
@@ -136,7 +142,7 @@ def count(config: Config, phase: str, hlo: Path | None) -> Result:
     if hlo:
         hlo.write_text(text)
     step = Program(text, [dataset.shape, (config.online.steps, dataset.shape[1])]).step()
-    result = {"lanes": len(lanes), "precision": config.agent.precision} | vars(step)
+    result = {"lanes": len(lanes), "precision": config.agent.number_type} | vars(step)
     result["launches_for_a_chunk"] = launches
     result["gigabytes_moved_for_each_lane"] = step.bytes / len(lanes) / 1e9
     result["memory_gigabytes"] = program_bytes(compiled) / 1e9
@@ -148,9 +154,12 @@ def count(config: Config, phase: str, hlo: Path | None) -> Result:
 
 @command
 def main(argv: list[str]) -> None:
+    learner, argv = learner_flags(argv)
     arguments = parse(Arguments, argv, None, Arguments("offline", "paper", None, False, Config()))
     config = check(
-        fastfocus.load_config(arguments.config, **given_settings(arguments.settings, argv))
+        fastfocus.load_config(
+            arguments.config, **given_settings(arguments.settings, argv) | learner
+        )
     )
     jax.config.update("jax_platforms", "cpu")
     show(count(config, arguments.phase, arguments.hlo), arguments.json)

@@ -1,27 +1,26 @@
 """Saving, restoring and auditing many checkpoints."""
 
 import dataclasses
+import functools
 import resource
+import shutil
 import tempfile
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
 import jax
-import numpy as np
 import tyro
 from learner import prepared
 from measuring import Result, show, timed, wait_for_turn
 
 import fastfocus
 from fastfocus.config.options import Options
-from fastfocus.loop import devices
-from fastfocus.loop.lanes import Layout, take
+from fastfocus.lanes import devices
 from fastfocus.runs import snapshots
 from fastfocus.runs.checkpoints import Saver
 from fastfocus.runs.lane import Lane
-from fastfocus.study.auditor import Auditor
-from fastfocus.study.pretraining import OfflineProgram
+from fastfocus.scheduling.audit import Auditor
+from fastfocus.scheduling.offline import OfflinePhase
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,11 +36,10 @@ class Arguments:
 
 
 def measure(arguments: Arguments, folder: Path) -> Result:
-    bench, data = prepared(fastfocus.load_config(arguments.config))
-    seeds, saver, auditor = list(range(arguments.seeds)), Saver(), Auditor(bench, data)
-    learner = jax.block_until_ready(
-        OfflineProgram(bench, data, bench.layout(len(seeds))).init(seeds)
-    )
+    job = prepared(fastfocus.load_config(arguments.config))
+    seeds, saver, auditor = list(range(arguments.seeds)), Saver(), Auditor(job)
+    layout, lanes = job.layout(len(seeds)), list(map(Lane, seeds))
+    learner = jax.block_until_ready(OfflinePhase(job, layout, lanes).start().learner)
     paths = [folder / str(step) for step in range(arguments.checkpoints)]
     saved = [snapshots.Snapshot(Lane(seed), 0, path, seed) for path in paths for seed in seeds]
 
@@ -50,20 +48,21 @@ def measure(arguments: Arguments, folder: Path) -> Result:
             saver.save(path, learner, "learner.")
         saver.wait()
 
-    def audit(layout: Layout, wave: Sequence[snapshots.Snapshot]) -> tuple[float, float]:
-        began = time.perf_counter()
-        models = jax.block_until_ready(layout.put(snapshots.load(wave, bench.template.model)))
-        return time.perf_counter() - began, timed(lambda: auditor.sums(layout, models, len(wave)))
-
-    waves = list(auditor.waves(saved))
-    first = waves[0][0]
-    auditor.sums(first, first.put(jax.device_get(take(learner.model, np.s_[:1]))), 1)  # Compiles.
+    save()  # Once before the timing, so that a wave can be restored and its program compiled.
+    layout, _, models = next(auditor.restored(saved))
+    auditor.sums(layout, models, 1)
+    del models
+    for path in paths:
+        shutil.rmtree(path)
     wait_for_turn()
-    saving = timed(save)
+    saving, auditing = timed(save), 0.0
     for leaf in jax.tree.leaves(learner):
         leaf.delete()
-    times = [audit(*wave) for wave in waves]
-    restoring, auditing = map(sum, zip(*times, strict=True))
+    began = time.perf_counter()
+    for layout, wave, models in auditor.restored(saved):
+        jax.block_until_ready(models)
+        auditing += timed(functools.partial(auditor.sums, layout, models, len(wave)))
+    restoring = time.perf_counter() - began - auditing
     result = {"save_seconds": saving, "restore_seconds": restoring, "audit_seconds": auditing}
     return result | {
         "peak_host_gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6

@@ -10,18 +10,21 @@ import tyro
 from measuring import Result, markdown
 
 from fastfocus.config.settings import Data
-from fastfocus.datasets.collecting import EPISODE_ROWS
-from fastfocus.datasets.generating import Recipe, Source, walker_source
+from fastfocus.datasets.generating import Recipe
 from fastfocus.reporting.statistics import Estimate, mean, share
-from fastfocus.sim.antmaze import overturned
-from fastfocus.sim.maze import GOAL_RADIUS
-from fastfocus.sim.model import ACTION_SECONDS
-from fastfocus.sim.tasks import MazeTask, find_task
+from fastfocus.tasks.antmaze import walker
+from fastfocus.tasks.antmaze.ant import ACTION_SECONDS
+from fastfocus.tasks.antmaze.collecting import EPISODE_ROWS
+from fastfocus.tasks.antmaze.env import overturned
+from fastfocus.tasks.antmaze.maze import GOAL_RADIUS
+from fastfocus.tasks.antmaze.task import MazeTask
+from fastfocus.tasks.interface import Collector
+from fastfocus.tasks.registry import find_task
 
 LINGER = 50
 
 
-def d4rl_source(path: Path) -> Source:
+def d4rl_collector(path: Path) -> Collector:
     """Two ReLU layers over all but the ant's place, and the way to go at length 10."""
     weights = dict(np.load(path))
 
@@ -33,7 +36,7 @@ def d4rl_source(path: Path) -> Source:
         centre, log_std = (x @ weights[f"w_{y}"] + weights[f"b_{y}"] for y in ("mean", "log_std"))
         return jnp.tanh(centre + jnp.exp(log_std.clip(-20, 2)) * jax.random.normal(key, (8,)))
 
-    return Source("D4RL's policy", act)
+    return Collector("D4RL's policy", act)
 
 
 def ratio(sums: np.ndarray, counts: np.ndarray) -> Estimate:
@@ -55,7 +58,7 @@ class Episodes:
 
     @classmethod
     def of(
-        cls, task: MazeTask, source: Source, count: int, linger: int | None = None
+        cls, task: MazeTask, source: Collector, count: int, linger: int | None = None
     ) -> "Episodes":
         blocks = Recipe(
             task, Data(rows=count * EPISODE_ROWS, linger=linger), "d4rl", source
@@ -107,11 +110,13 @@ def main(
         task = find_task(name)
         assert isinstance(task, MazeTask)
         found = {
-            label: Episodes.of(task, walker_source(), episodes, linger).summary()
+            label: Episodes.of(task, walker.collector(), episodes, linger).summary()
             for label, linger in (("walker", None), (f"walker, linger {LINGER}", LINGER))
         }
         if controller:
-            found["D4RL's policy"] = Episodes.of(task, d4rl_source(controller), episodes).summary()
+            found["D4RL's policy"] = Episodes.of(
+                task, d4rl_collector(controller), episodes
+            ).summary()
         rows += [{"task": name, "collector": label} | row for label, row in found.items()]
     print(markdown(rows))
 

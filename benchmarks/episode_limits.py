@@ -10,8 +10,8 @@ from measuring import Result, markdown, show, steady_rate
 
 import fastfocus
 from fastfocus.config.options import Options
-from fastfocus.loop import devices
-from fastfocus.sim.interface import restart_if_done
+from fastfocus.lanes import devices
+from fastfocus.tasks.environment import restart_if_done
 
 # It never ends by itself, so episodes run to the limit, and it is cheap, so our own costs show.
 TASK = "Pendulum-v1"

@@ -10,10 +10,11 @@ from measuring import Result, markdown
 
 import fastfocus
 from fastfocus import blocks
-from fastfocus.datasets.generating import walker_source
-from fastfocus.sim.antmaze import overturned
-from fastfocus.sim.interface import State, select
-from fastfocus.sim.model import WALL_HALF_SIZE
+from fastfocus.blocks import select
+from fastfocus.physics.robot import WALL_HALF_SIZE
+from fastfocus.tasks.antmaze import walker
+from fastfocus.tasks.antmaze.env import overturned
+from fastfocus.tasks.environment import EnvState
 
 MAZES = {"umaze": "antmaze-umaze", "medium": "antmaze-medium-play", "large": "antmaze-large-play"}
 KINDS = ("on the floor", "at a wall", "on its back")
@@ -39,10 +40,10 @@ def one_step_errors(physics: str, maze: str) -> Result:
 
 def endurance(physics: str, ants: int = 16, steps: int = 10_000) -> Result:
     """Half the ants act at random. The others walk in random directions, and so into walls."""
-    env, walk = fastfocus.make_env(MAZES["medium"], physics), walker_source().act
+    env, walk = fastfocus.make_env(MAZES["medium"], physics), walker.collector().act
 
     def play(key: jax.Array, at_random: jax.Array) -> jax.Array:
-        def step(state: State, time: jax.Array) -> tuple[State, jax.Array]:
+        def step(state: EnvState, time: jax.Array) -> tuple[EnvState, jax.Array]:
             now, turn = jax.random.fold_in(key, time), jax.random.fold_in(key, steps + time // 150)
             heading = jax.random.normal(turn, (2,))
             walked = walk(now, state.observation, heading / jnp.linalg.norm(heading))

@@ -18,7 +18,7 @@ from fastfocus.reporting.statistics import mean
 
 ROOT = Path(__file__).parents[1]
 TESTS = (
-    "tests/sim/test_physics.py::test_one_step_matches_d4rl",
+    "tests/physics/test_engines.py::test_one_step_matches_d4rl",
     "tests/agents/test_wsrl_parity.py",
     "tests/agents/test_fused_product.py::test_on_hopper",
 )

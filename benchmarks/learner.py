@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -14,20 +14,19 @@ from measuring import Result, matrix_ceiling, show, steady_rate, wait_for_turn
 
 import fastfocus
 from fastfocus import blocks
-from fastfocus.command_line import Settings, command, given_settings, parse
+from fastfocus.command_line import Settings, command, given_settings, learner_flags, parse
 from fastfocus.config.checking import check
 from fastfocus.config.loading import override
 from fastfocus.config.options import Options
 from fastfocus.config.settings import Config
 from fastfocus.datasets.dataset import empty_rows
 from fastfocus.datasets.loading import read_dataset
-from fastfocus.loop import devices
-from fastfocus.runs.lane import Lane
-from fastfocus.sim.tasks import MazeTask, find_task
-from fastfocus.study.bench import Bench, TrainingData, automatic
-from fastfocus.study.finetuning import Group, OnlineProgram
-from fastfocus.study.plan import make_plan, online_lanes
-from fastfocus.study.pretraining import OfflineProgram
+from fastfocus.lanes import devices
+from fastfocus.scheduling.job import Job, automatic
+from fastfocus.scheduling.offline import OfflinePhase
+from fastfocus.scheduling.online import OnlineProgram
+from fastfocus.scheduling.plan import make_plan, offline_lanes, online_lanes
+from fastfocus.tasks.registry import find_task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,17 +46,17 @@ class Arguments:
     settings: Settings
 
 
-def prepared(config: Config) -> tuple[Bench, TrainingData]:
+def prepared(config: Config) -> Job:
     """With a few generated episodes repeated to the dataset's full size."""
     task = find_task(config.generated_env)
     config = override(config, automatic(config))
-    policy = "walker" if isinstance(task, MazeTask) else "random"
+    policy = "walker" if task.collector() else "random"
     path = fastfocus.generate_dataset(config.generated_env, rows=8008, policy=policy, quiet=True)
-    few, bench = read_dataset(path, task, check=False), Bench(config, task)
+    few = read_dataset(path, task, check=False)
     rows = empty_rows(config.data.rows, few.observation_size, few.actions.shape[1])
     source = np.arange(config.data.rows) % len(few)
     np.take(few.rows, source, axis=0, out=rows, mode="clip")
-    return bench, bench.take_data(dataclasses.replace(few, rows=rows, last=few.last[source]))
+    return Job(config, task).use(dataclasses.replace(few, rows=rows, last=few.last[source]))
 
 
 def stepper(config: Config, phase: str) -> tuple[Callable[[int], object], Result]:
@@ -65,37 +64,35 @@ def stepper(config: Config, phase: str) -> tuple[Callable[[int], object], Result
 
     Online it counts ticks, in each of which all of a lane's environments take a step.
     """
-    seeds = config.seed_list
-    lanes = (
-        [Lane(seed) for seed in seeds]
-        if phase == "offline"
-        else online_lanes(config, [(seed, 0) for seed in seeds])
-    )
-    bench, data = prepared(config)
-    plan = make_plan(bench, lanes, None, {}, not blocks.on_cpu())
-    wave = next(iter(plan.waves.values()))
-    layout, seeds, step = bench.layout(len(wave)), [lane.seed for lane in wave], 0
-    offline = OfflineProgram(bench, data, layout)
-    state = offline.init(seeds)
+    lanes, job = offline_lanes(config), prepared(config)
     if phase == "online":
-        online = OnlineProgram(bench, data, layout, Group.of(wave[0]))
-        variants = online.variants(wave)
-        state = online.init(state, variants, np.ones((1, config.agent.heads), bool))  # type: ignore[assignment]
+        lanes = online_lanes(config, [(lane, 0) for lane in lanes])
+    plan = make_plan(job, lanes, None, {}, not blocks.on_cpu())
+    wave, step = next(iter(plan.waves.values())), 0
+    layout = job.layout(len(wave))
+    offline = OfflinePhase(job, layout, [lane.pretraining for lane in wave])
+    state: Any = offline.start()
+    if phase == "online":
+        online = OnlineProgram(job, layout, wave, job.rewards, job.rows.shape[0])
+        state = online.init(
+            state.learner, np.ones((1, config.heads), bool) if config.heads else None
+        )
 
     def advance(count: int) -> object:
         nonlocal state, step
+        metrics: object
         if phase == "offline":
-            state, metrics = offline.updates(state, seeds, [step], count)
+            state, metrics = offline.advance(state, step, count)
         else:
             count *= config.online.envs
-            state, metrics = online.steps(state, variants, step, count)  # type: ignore[arg-type, assignment]
+            state, metrics = online.steps(state, step, count)
         step += count
         return metrics
 
     jax.block_until_ready(state)
     return advance, {
         "lanes_at_once": len(wave),
-        "physics": bench.config.physics,
+        "physics": job.config.physics,
         "planned_device_bytes": plan.device_bytes,
     }
 
@@ -136,10 +133,11 @@ def count_transfers(config: Config, phase: str, steps: int) -> Result:
 
 @command
 def main(argv: list[str]) -> None:
+    learner, argv = learner_flags(argv)
     arguments = parse(
         Arguments, argv, None, Arguments("offline", "paper", 4.0, None, False, Config())
     )
-    changes = given_settings(arguments.settings, argv) | {"online.warmup": 0}
+    changes = given_settings(arguments.settings, argv) | learner | {"online.warmup": 0}
     config = check(fastfocus.load_config(arguments.config, **changes))
     jax.config.update("jax_enable_compilation_cache", False)
     devices.prepare(Options())

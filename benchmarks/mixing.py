@@ -9,7 +9,7 @@ from measuring import show, timed
 
 import fastfocus
 from fastfocus.config.options import Options
-from fastfocus.loop import devices
+from fastfocus.lanes import devices
 
 RULES = ("fixed:0.3", "road", "none", "uniform", "decreasing", "balanced")
 

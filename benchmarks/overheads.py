@@ -14,8 +14,8 @@ import fastfocus
 from fastfocus.blocks import cores
 from fastfocus.datasets import generating
 from fastfocus.runs.checkpoints import Saver
-from fastfocus.study.job import Job
-from fastfocus.study.scoring import Scorer
+from fastfocus.scheduling.evaluation import Evaluator
+from fastfocus.scheduling.job import Job
 
 _seconds: dict[str, float] = collections.defaultdict(float)
 _stages = ["other"]
@@ -62,7 +62,7 @@ def _row(name: str, total: float | None) -> Result:
 def measure() -> Result:
     _time_engine()
     _time_stage(generating, "generate", "generation")
-    _time_stage(Scorer, "play", "evaluation")
+    _time_stage(Evaluator, "play", "evaluation")
     for owner, method in ((Job, "log"), (Saver, "save"), (Saver, "wait")):
         _time_stage(owner, method, "logging and saving")
     with tempfile.TemporaryDirectory() as folder:

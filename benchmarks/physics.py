@@ -13,9 +13,10 @@ from measuring import Result, show, steady_rate
 from mujoco.batch import Batch
 
 import fastfocus
-from fastfocus.loop.devices import compiler_options
-from fastfocus.sim.c_engine import movable_wall_model
-from fastfocus.sim.model import NEAR_WALLS, SUBSTEPS, add_wall, ant_spec, near_walls
+from fastfocus.lanes.devices import compiler_options
+from fastfocus.physics.c_engine import movable_wall_model
+from fastfocus.physics.robot import NEAR_WALLS, add_wall
+from fastfocus.tasks.antmaze.ant import ANT, near_walls
 
 Stepper = Callable[[int], object]
 
@@ -68,14 +69,14 @@ def ours(physics: str, name: str, ants: int) -> Stepper:
 
 def bare_batch(name: str, ants: int) -> Stepper:
     env, states = _starts(name, "mujoco", ants)
-    batch, actions = Batch(movable_wall_model(), ants), _actions(ants)
+    batch, actions = Batch(movable_wall_model(ANT), ants), _actions(ants)
     batch.qpos = states.observation[:, :15]
     batch.mocap_pos = jax.vmap(functools.partial(near_walls, env.maze))(states.observation[:, :2])
 
     def advance(count: int) -> None:
         for at in range(count):
             batch.ctrl = actions[at % 64]
-            batch.step(nstep=SUBSTEPS)
+            batch.step(nstep=ANT.substeps)
 
     return advance
 
@@ -84,7 +85,7 @@ def stock_mjx(name: str, ants: int) -> Stepper:
     env, states = _starts(name, "mjx", ants)
     from mujoco import mjx
 
-    spec = ant_spec()
+    spec = ANT.spec()
     spec.add_numeric(name="max_contact_points", data=[8], size=1)
     for _ in range(NEAR_WALLS):
         add_wall(spec, spec.worldbody.add_body(mocap=True))
@@ -95,7 +96,7 @@ def stock_mjx(name: str, ants: int) -> Stepper:
     def step(data: mjx.Data, action: jax.Array) -> mjx.Data:
         data = data.replace(ctrl=action, mocap_pos=near_walls(env.maze, data.qpos[:2]))
         with jax.default_matmul_precision("highest"):
-            return jax.lax.fori_loop(0, SUBSTEPS, lambda _, now: mjx.step(model, now), data)
+            return jax.lax.fori_loop(0, ANT.substeps, lambda _, now: mjx.step(model, now), data)
 
     return _looped(
         step, jax.vmap(lambda seen: blank.replace(qpos=seen[:15]))(states.observation), ants

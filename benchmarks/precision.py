@@ -15,15 +15,15 @@ from jax.flatten_util import ravel_pytree
 from measuring import Result, markdown
 
 import fastfocus
-from fastfocus.agents.learner import Knobs, Model
-from fastfocus.agents.registry import make_algorithm
+from fastfocus.agents.interface import LearnerState
+from fastfocus.agents.registry import make_learner
 from fastfocus.agents.sac import ActorDraws, Sac
 from fastfocus.config.loading import override
 from fastfocus.config.settings import Config
-from fastfocus.loop.lanes import take
+from fastfocus.lanes.layout import take
 from fastfocus.runs import snapshots
-from fastfocus.study.bench import Bench
-from fastfocus.study.sources import stored_data
+from fastfocus.scheduling.job import Job
+from fastfocus.scheduling.sources import stored_data
 from fastfocus.transitions import Batch
 
 PRECISIONS = ("tensorfloat32", "float16", "bfloat16")
@@ -69,36 +69,39 @@ def _gradients(config: Config, precision: str) -> Callable[..., Any]:
     emulated = precision == "tensorfloat32"
     config = override(config, {"agent.precision": "float32" if emulated else precision})
 
-    def gradients(key: jax.Array, model: Model, batch: Batch) -> tuple[list[jax.Array], jax.Array]:
-        sac = make_algorithm(config, batch.observations.shape[1], batch.actions.shape[1])
-        assert isinstance(sac, Sac)
-        knobs, keys, batch = Knobs.of(config), jax.random.split(key), model.scaled(batch)
-        pool = jnp.ones(config.agent.heads, bool)
-        draws = sac.draw(keys[0], len(batch.rewards), pool, sac.conservative)
+    def gradients(
+        key: jax.Array, state: LearnerState, batch: Batch
+    ) -> tuple[list[jax.Array], jax.Array]:
+        sac = make_learner(config, batch.observations.shape[1], batch.actions.shape[1])
+        assert isinstance(sac, Sac) and state.scaling
+        seen, following = map(state.scaling, (batch.observations, batch.next_observations))
+        batch = batch.replace(observations=seen, next_observations=following)
+        keys, pool = jax.random.split(key), jnp.ones(config.heads, bool)
+        draws = sac.draw(keys[0], len(batch.rewards), pool, online=False)
         noise = ActorDraws(jax.random.normal(keys[1], batch.actions.shape), draws.target_noise)
         emulation = nn.intercept_methods(_in_tf32) if emulated else contextlib.nullcontext()
         with emulation, jax.default_matmul_precision("highest"):
-            critic, metrics = sac.critic_gradients(model, batch, draws, knobs)
-            actor, _ = sac.actor_gradients(model, batch, noise, knobs, metrics)
-        return [ravel_pytree(x)[0] for x in (critic["critic"], actor["actor"])], metrics.q
+            critic, metrics = sac.critic_gradients(state, batch, draws)
+            actor, _ = sac.actor_gradients(state, batch, noise)
+        return [ravel_pytree(x)[0] for x in (critic["critic"], actor["actor"])], metrics["q"]
 
     return jax.jit(gradients)
 
 
 def distances(arguments: Arguments) -> Iterator[Result]:
     run = fastfocus.Run(arguments.run)
-    bench, data = Bench(run.config, run.manifest.task), stored_data(run)
-    bench.take_data(data)
+    data = stored_data(run)
+    template = Job(run.config, run.manifest.task).use(data).template.replace(moments=None)
     programs = [_gradients(run.config, precision) for precision in ("float32", *PRECISIONS)]
     for saved in snapshots.of_run(run, "offline"):
         if saved.lane.seed != run.config.first_seed or saved.step not in (
             arguments.steps or [saved.step]
         ):
             continue
-        model, found = take(snapshots.load([saved], bench.template.model), 0), []
+        state, found = take(snapshots.load([saved], template), 0), []
         for number in range(arguments.batches):
             rows = np.random.default_rng(number).choice(data.rows, run.config.offline.batch_size)
-            given = jax.random.key(number), model, Batch.unpack(rows, data.observation_size)
+            given = jax.random.key(number), state, Batch.unpack(rows, data.observation_size)
             (exact, q), *others = (program(*given) for program in programs)
             found.append(
                 [

@@ -21,15 +21,15 @@ class FocusArguments:
 
 @dataclasses.dataclass(frozen=True)
 class Arguments:
-    """Audit the critic heads of saved checkpoints (FOCUS), and say how far the ranking holds."""
+    """Audit the critic heads of saved checkpoints (FOCUS), and rank them."""
 
     # Run folders, checkpoints inside them, WSRL's checkpoints, or folders of those.
     paths: tyro.conf.Positional[tuple[Path, ...]]
-    # The calibration data. None means the run's own; WSRL's checkpoints need it given.
+    # The dataset to score the heads on. None means the run's own. WSRL's checkpoints need one.
     dataset: str | None = None
     # The task, for WSRL's checkpoints.
     env: str | None = None
-    # Calibration rows, the same for every checkpoint.
+    # How many of its transitions to use. They are the same for every checkpoint.
     samples: int | Literal["all"] = Focus.samples
     # Only these pretraining steps. Empty means all.
     checkpoints: tuple[str, ...] = ()

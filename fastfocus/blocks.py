@@ -37,11 +37,16 @@ def unrolled(passes: int) -> int:
     return 1 if on_cpu() else passes
 
 
+def select(condition: jax.Array | bool, chosen: Result, otherwise: Result) -> Result:
+    """`jnp.where` for pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
 def when(condition: jax.Array, compute: Callable[[], Result], otherwise: Result) -> Result:
     """`compute()` if `condition` holds. An accelerator always computes it, so as not to wait."""
     if on_cpu():
         return jax.lax.cond(condition, compute, lambda: otherwise)
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), compute(), otherwise)
+    return select(condition, compute(), otherwise)
 
 
 def block_size(count: int, floats_each: int) -> int:

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import fastfocus
 from fastfocus.files import short_hash
 
 _ALWAYS_LIBRARIES = sys.stdlib_module_names | {"fastfocus"}
@@ -43,6 +44,12 @@ def _of_module(module: str) -> str:
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and node.module == package:
             imported |= {f"{package}.{each.name}" for each in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module == "fastfocus":
+            homes = {fastfocus.HOMES.get(each.name, "") for each in node.names}
+            homes.discard("agents.registry")  # Registering a learner changes none of its numbers.
+            imported |= {
+                x for home in homes if (x := f"fastfocus.{home}").startswith(f"{package}.")
+            }
         elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith(f"{package}."):
             imported.add(str(node.module))
     return short_hash([_syntax(tree), of_modules(*sorted(imported))])

@@ -23,13 +23,15 @@ class Generate:
     rows: int = Data.rows
     # The data's seed.
     seed: int = Data.seed
-    # Standard deviation of the noise added to actions. None means 0.2 in a maze and 0 elsewhere.
+    # Standard deviation of the noise added to actions. None means 0.2 in a task that has a
+    # collector, as the mazes do, and 0 elsewhere.
     noise: float | None = None
     # In a maze, end an episode this many steps after the ant arrives. None runs it for 1,001.
     linger: int | None = Data.linger
-    # `walker`, `random`, a walker's .npz, or a run folder or checkpoint to take a policy from.
+    # What acts: `walker` (the task's own collector, which in a maze is our walking policy),
+    # `random`, a .npz file from train-walker, or a run folder or checkpoint.
     policy: str = "walker"
-    # The engine, in a maze.
+    # The physics engine, in a maze.
     physics: Physics = Data.physics
     # Where the goal is drawn: as in D4RL, or as in WSRL's fork of it.
     goal: Literal["d4rl", "wsrl"] = "d4rl"
@@ -47,13 +49,13 @@ class Inspect:
     path: tyro.conf.Positional[str]
     # The task. None means the one that the dataset names.
     env: str | None = None
-    # Where to draw the places that the data visits, in a maze.
+    # In a maze: the image file for a map of where the data goes.
     plot: Path | None = Path("coverage.png")
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainWalker:
-    """Train the direction-following walker with SAC. The defaults made the shipped one."""
+    """Train the policy that walks the ant to generate data. The defaults made the shipped one."""
 
     # The file to write.
     out: Path = Path("walker.npz")

@@ -18,6 +18,16 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} '{name}'. {advice}")
 
 
+def not_imported(what: str, name: str, module: str | None) -> InputError:
+    """The error for a stored run whose learner or task this process has not registered."""
+    known = module not in (None, "__main__")
+    advice = f"--import {module}" if known else "--import with a module that registers it"
+    return InputError(
+        f"This needs the {what} '{name}', which is not registered. Give {advice}, or in Python "
+        "import that module first."
+    )
+
+
 @contextlib.contextmanager
 def needs_extra(extra: str, feature: str) -> Iterator[None]:
     """Turns a failed import into the command that installs what is missing."""

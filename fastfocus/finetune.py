@@ -6,23 +6,32 @@ from pathlib import Path
 
 import tyro
 
-from fastfocus.api import finetune_run
-from fastfocus.command_line import RunOptions, Settings, command, given_settings, parse
+import fastfocus
+from fastfocus.command_line import (
+    RunOptions,
+    Settings,
+    command,
+    given_settings,
+    learner_flags,
+    parse,
+    shown_settings,
+)
 from fastfocus.config.options import Options
-from fastfocus.config.settings import Config
 
 
 @dataclasses.dataclass(frozen=True)
 class Arguments:
-    """Fine-tune saved checkpoints: seeds x checkpoints x pools x mixing rules, paired by seed.
+    """Fine-tune saved checkpoints again, under every combination of pools and mixing rules.
 
-    Settings that are not given are those of the run, or for WSRL's checkpoints the paper's, which
-    are the defaults shown. The result is a run of its own, under RUN/forks unless --out is given.
+    A setting that you do not give keeps the run's value. The defaults shown are those of the preset
+    `paper`, and apply only to WSRL's checkpoints. The result is a run of its own, called a fork,
+    under RUN/forks unless --out is given.
     """
 
     # Run folders, checkpoints inside them, or WSRL's checkpoints.
     runs: tyro.conf.Positional[tuple[Path, ...]]
-    # Go on with this fork, by the settings stored there. A larger step count extends it.
+    # Resume this fork (the result of an earlier `finetune`), with the settings stored there.
+    # A larger step count extends it.
     resume: Path | None
     settings: Settings
     options: RunOptions
@@ -30,12 +39,15 @@ class Arguments:
 
 @command
 def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "finetune", Arguments((), None, Config(), Options()))
-    finetune_run(
+    learner, argv = learner_flags(argv)
+    shown = shown_settings("paper", learner, argv)
+    arguments = parse(Arguments, argv, "finetune", Arguments((), None, shown, Options()))
+    fastfocus.finetune_run(
         arguments.runs,
         resume=arguments.resume,
         **vars(arguments.options),
         **given_settings(arguments.settings, argv),
+        **learner,
     )
 
 

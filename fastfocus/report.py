@@ -14,13 +14,15 @@ from fastfocus.command_line import command, parse
 class Arguments:
     """Turn runs into one HTML page, with figures as PDF and PNG and tables as CSV and LaTeX."""
 
-    # Run folders. Their forks are included, and runs of one protocol and dataset are merged.
+    # Run folders. Their forks are included, and runs that differ only in their seeds
+    # or variants are merged.
     runs: tyro.conf.Positional[tuple[Path, ...]]
     # The folder for the report. None means RUN/report, or for several runs one under runs/.
     out: Path | None = None
     # Evaluations to average in the learning curves. 1 is no smoothing.
     smooth: int = 1
-    # The first online step that AUC, Std and Frac count. None means a tenth of the run.
+    # Leave evaluations before this online step out of the area under the curve (AUC) and the
+    # other statistics of FOCUS's Table 2. None means a tenth of the run.
     burn_in: int | None = None
 
 

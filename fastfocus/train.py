@@ -4,23 +4,31 @@ import dataclasses
 import sys
 from pathlib import Path
 
-from fastfocus.api import train_run
-from fastfocus.command_line import RunOptions, Settings, command, given_settings, parse
+import fastfocus
+from fastfocus.command_line import (
+    RunOptions,
+    Settings,
+    command,
+    given_settings,
+    learner_flags,
+    parse,
+    shown_settings,
+)
 from fastfocus.config.options import Options
-from fastfocus.config.presets import load_config
+from fastfocus.config.presets import DEFAULT_PRESET
 
 
 @dataclasses.dataclass(frozen=True)
 class Arguments:
-    """Pretrain, audit and fine-tune many seeds side by side. Run it again to resume.
+    """Pretrain, audit and fine-tune many seeds side by side. Run the same command to resume.
 
     The defaults shown are those of the quick preset; --config replaces them.
     """
 
-    # A preset (quick, small, paper, calql, road, rlpd, and the three *-locomotion) or a TOML file.
-    # None means quick.
+    # A TOML file, or a preset: quick, small, paper, calql, road, rlpd, rebrac, fql, pex,
+    # road-locomotion, rlpd-locomotion or wsrl-locomotion. None means quick.
     config: str | None
-    # Go on with this run folder, by the settings stored there. A larger step count extends it.
+    # Resume this run folder, with the settings stored there. A larger step count extends it.
     resume: Path | None
     settings: Settings
     options: RunOptions
@@ -28,12 +36,15 @@ class Arguments:
 
 @command
 def main(argv: list[str]) -> None:
-    arguments = parse(Arguments, argv, "train", Arguments(None, None, load_config(), Options()))
-    train_run(
+    learner, argv = learner_flags(argv)
+    shown = shown_settings(DEFAULT_PRESET, learner, argv)
+    arguments = parse(Arguments, argv, "train", Arguments(None, None, shown, Options()))
+    fastfocus.train_run(
         arguments.config,
         resume=arguments.resume,
         **vars(arguments.options),
         **given_settings(arguments.settings, argv),
+        **learner,
     )
 
 

@@ -20,6 +20,9 @@ class Batch(flax.struct.PyTreeNode):
     returns: jax.Array
     # 1 for a row of the dataset, 0 for a row gathered online.
     offline: jax.Array
+    # The action taken at the next observation, for a learner that asks for it. Where the trajectory
+    # does not go on, the last action again.
+    next_actions: Any = None
 
     def pack(self) -> Any:
         """One matrix of rows, so that sampling is one gather. Takes NumPy or JAX arrays."""
@@ -32,6 +35,16 @@ class Batch(flax.struct.PyTreeNode):
         start = -observation_size - 4
         vectors = rows[..., :observation_size], rows[..., observation_size:start]
         return cls(*vectors, rows[..., start:-4], *(rows[..., i] for i in range(-4, 0)))
+
+
+class Scaling(flax.struct.PyTreeNode):
+    """Networks see (observation - mean) / std."""
+
+    mean: jax.Array
+    std: jax.Array
+
+    def __call__(self, observations: jax.Array) -> jax.Array:
+        return (observations - self.mean) / self.std
 
 
 REWARD_COLUMN, MASK_COLUMN, RETURN_COLUMN = -4, -3, -2

@@ -11,7 +11,7 @@ os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 def private_folders(tmp_path_factory):
     """Nothing is read from or written to the user's own. Parallel workers share a cache."""
     from fastfocus.config.options import Options
-    from fastfocus.loop import devices
+    from fastfocus.lanes import devices
     from tests.support import DATA
 
     base = tmp_path_factory.getbasetemp()
@@ -44,3 +44,19 @@ def copied(unbroken, tmp_path):
     import fastfocus
 
     return fastfocus.Run(shutil.copytree(unbroken.path, tmp_path / "copy"))
+
+
+@pytest.fixture(scope="session")
+def td3bc(tmp_path_factory):
+    """The docs' learner, imported."""
+    from tests.examples import imported
+
+    return imported("own-learner.md", tmp_path_factory.mktemp("learner"))
+
+
+@pytest.fixture(scope="session")
+def point_mass(tmp_path_factory):
+    """The docs' task, imported."""
+    from tests.examples import imported
+
+    return imported("own-task.md", tmp_path_factory.mktemp("task"))

@@ -20,9 +20,9 @@ from fastfocus.files import CONFIGS, ENVS
 from fastfocus.runs import checkpoints, snapshots
 from fastfocus.runs.migration import upgrade_resume_point
 from fastfocus.runs.tables import COLUMNS
-from fastfocus.study.bench import Bench
-from fastfocus.study.finetuning import Group, build, state_template
-from fastfocus.study.stopping import Stopper
+from fastfocus.scheduling.job import Job
+from fastfocus.scheduling.online import OnlineProgram
+from fastfocus.scheduling.stopping import Stopper
 from fastfocus.transitions import Batch, Rewards
 
 DATA = Path(__file__).parent / "data"
@@ -64,18 +64,17 @@ def finish(*processes):
 def learners(run, phase):
     """Each lane's latest learner, as a list of arrays."""
     latest = {each.lane: each for each in snapshots.of_run(run, phase)}
-    stacked = snapshots.load(list(latest.values()), Bench(run.config, run.manifest.task).template)
+    stacked = snapshots.load(list(latest.values()), Job(run.config, run.manifest.task).template)
     return {lane: [x[row] for x in jax.tree.leaves(stacked)] for row, lane in enumerate(latest)}
 
 
 def online_state(run):
     """The last resume point of the first online wave."""
     name, lanes = next(each for each in run.manifest.waves.items() if each[1][0].phase == "online")
-    bench = Bench(run.config, run.manifest.task)
-    tuning = build(bench, bench.env, Rewards(1, 0, 0), 1, Group.of(lanes[0]))
+    job = Job(run.config, run.manifest.task)
     return checkpoints.restore(
         run.resume_points(name)[run.config.online.steps],
-        state_template(bench, tuning, lanes[0]),
+        OnlineProgram(job, job.layout(1), lanes, Rewards(1, 0, 0), 1).template,
         upgrade=upgrade_resume_point,
     )
 

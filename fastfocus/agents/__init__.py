@@ -1,1 +1,1 @@
-"""Networks, losses and learners, each written for one lane."""
+"""The interface that a learner has, the registry, and one module for each learner."""

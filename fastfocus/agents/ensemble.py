@@ -6,21 +6,10 @@ import jax.numpy as jnp
 from fastfocus import blocks
 from fastfocus.agents import losses
 from fastfocus.agents.networks import Networks, Params
-from fastfocus.config.settings import Agent
 from fastfocus.transitions import Batch
 
 # Rows in a block that one head works on.
 _BLOCK_ROWS = 64
-
-
-def draw_heads(key: jax.Array, pool: jax.Array, settings: Agent) -> jax.Array:
-    """M heads from each pool mask of (..., heads). The draw is shared among the leading axes."""
-    if not settings.replacement:
-        order = jax.random.uniform(key, (settings.heads,)) + 2 * pool
-        return jax.lax.top_k(order, settings.subset)[1]
-    members = jnp.cumsum(pool, axis=-1)
-    rank = jnp.floor(jax.random.uniform(key, (settings.subset,)) * members[..., -1:])
-    return (members[..., None, :] <= rank[..., None]).sum(-1)
 
 
 def target_minimum(
@@ -90,9 +79,9 @@ def _by_owner(owners: jax.Array, heads: int) -> tuple[jax.Array, jax.Array]:
 
 
 def value_and_slope(
-    networks: Networks, critic: Params, observations: jax.Array, actions: jax.Array
+    networks: Networks, critic: Params, observations: jax.Array, actions: jax.Array, of: str
 ) -> tuple[jax.Array, jax.Array]:
-    """What the actor maximises at each row, and its derivative in the action."""
+    """The "min" or "mean" `of` the heads' Q at each row, and its derivative in the action."""
     settings, rows = networks.settings, (observations, actions)
 
     def through(head: Params, rows: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
@@ -103,7 +92,7 @@ def value_and_slope(
         return blocks.in_blocks(both, rows, networks.width)
 
     q, slopes = networks.each(lambda head: through(head, rows), networks.stacked(critic), actions)
-    if settings.actor_value == "mean":
+    if of == "mean":
         return q.mean(0), slopes.mean(0)
     if settings.heads <= 4 or len(actions) <= _BLOCK_ROWS * settings.heads:
         return q.min(0), jnp.take_along_axis(slopes, q.argmin(0)[None, :, None], axis=0)[0]

@@ -1,4 +1,4 @@
-"""The actor and the critic ensemble that every learner shares."""
+"""The actor and the critic ensemble of SAC and IQL."""
 
 import dataclasses
 import math
@@ -6,28 +6,27 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import flax.linen as nn
-import flax.struct
 import jax
 import jax.numpy as jnp
 
 from fastfocus.agents import half_precision
-from fastfocus.agents.policy import Policy
+from fastfocus.agents.gaussian import Gaussian
+from fastfocus.agents.interface import Params
+from fastfocus.agents.network_settings import NetworkSettings
 from fastfocus.agents.stored_layers import NORM_EPSILON
 from fastfocus.blocks import map_blocks
-from fastfocus.config.settings import Agent
 
-Params = Any
 Result = TypeVar("Result")
 _GAIN = math.sqrt(2)
 
 
-def _initializer(settings: Agent, gain: float) -> nn.initializers.Initializer:
+def _initializer(settings: NetworkSettings, gain: float) -> nn.initializers.Initializer:
     if settings.initializer == "xavier":
         return nn.initializers.xavier_uniform()
     return nn.initializers.orthogonal(gain)
 
 
-def _output(size: int, name: str, settings: Agent, bias: float = 0.0) -> nn.Dense:
+def _output(size: int, name: str, settings: NetworkSettings, bias: float = 0.0) -> nn.Dense:
     init, start = _initializer(settings, settings.output_gain), nn.initializers.constant(bias)
     # Q is near -500, where reduced precision steps by whole numbers.
     return nn.Dense(size, kernel_init=init, bias_init=start, precision="highest", name=name)
@@ -35,24 +34,27 @@ def _output(size: int, name: str, settings: Agent, bias: float = 0.0) -> nn.Dens
 
 class Trunk(nn.Module):
     widths: tuple[int, ...]
-    settings: Agent
+    settings: NetworkSettings
     normalised: bool
+    dropout: float = 0.0
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        if self.normalised and self.settings.in_16_bits and not self.is_initializing():
+        in_16_bits = self.normalised and self.settings.in_16_bits and not self.dropout
+        if in_16_bits and not self.is_initializing():
             return half_precision.trunk(self.settings.precision, self.variables["params"], x)
         for layer, width in enumerate(self.widths):
             gain = self.settings.last_gain if layer == len(self.widths) - 1 else _GAIN
             x = nn.Dense(width, kernel_init=_initializer(self.settings, gain))(x)
             x = nn.relu(nn.LayerNorm(NORM_EPSILON)(x) if self.normalised else x)
+            x = nn.Dropout(self.dropout, deterministic=False)(x)
         return x
 
 
 class Head(nn.Module):
     """One number for each row: a critic head, or a value network."""
 
-    settings: Agent
+    settings: NetworkSettings
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
@@ -66,33 +68,26 @@ class Head(nn.Module):
 
 
 class Actor(nn.Module):
-    settings: Agent
+    settings: NetworkSettings
     action_size: int
+    squashed: bool
+    dropout: float = 0.0
 
     @nn.compact
-    def __call__(self, observations: jax.Array) -> Policy:
+    def __call__(self, observations: jax.Array) -> Gaussian:
         settings, size = self.settings, self.action_size
         normalised = settings.layer_norm and settings.actor_layer_norm
-        features = Trunk(settings.actor_hidden, settings, normalised, name="trunk")(observations)
+        trunk = Trunk(settings.actor_hidden, settings, normalised, self.dropout, name="trunk")
+        features = trunk(observations)
         mean = _output(size, "output", settings)(features)
         if settings.state_std:
             log_std = _output(size, "spread", settings, settings.initial_log_std)(features)
         else:
             start = nn.initializers.constant(settings.initial_log_std)
             log_std = self.param("log_std", start, (size,))
-        if settings.kind == "iql":
-            return Policy(jnp.tanh(mean), log_std.clip(-5, 2), squashed=False)
-        return Policy(mean, log_std.clip(math.log(1e-5), math.log(10)))
-
-
-class Scaling(flax.struct.PyTreeNode):
-    """Networks see (observation - mean) / std."""
-
-    mean: jax.Array
-    std: jax.Array
-
-    def __call__(self, observations: jax.Array) -> jax.Array:
-        return (observations - self.mean) / self.std
+        if not self.squashed:
+            return Gaussian(jnp.tanh(mean), log_std.clip(-5, 2), squashed=False)
+        return Gaussian(mean, log_std.clip(math.log(1e-5), math.log(10)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,16 +98,18 @@ class Networks:
     gives that layer the axis too, and the methods that take `heads` take that form.
     """
 
-    settings: Agent
+    settings: NetworkSettings
     observation_size: int
     action_size: int
+    # See `Gaussian.squashed`.
+    squashed: bool = True
 
     @property
     def width(self) -> int:
         return max(self.settings.critic_hidden)
 
     def init_actor(self, key: jax.Array) -> Params:
-        actor = Actor(self.settings, self.action_size)
+        actor = Actor(self.settings, self.action_size, self.squashed)
         return actor.init(key, jnp.zeros(self.observation_size))["params"]
 
     def init_head(self, key: jax.Array, inputs: int) -> Params:
@@ -125,9 +122,15 @@ class Networks:
         heads = jax.lax.map(lambda key: self.init_head(key, inputs), keys)
         return self.unstacked(heads, lambda output: output[0])
 
-    def policy(self, actor: Params, observations: jax.Array) -> Policy:
-        policy = Actor(self.settings, self.action_size).apply({"params": actor}, observations)
-        assert isinstance(policy, Policy)
+    def policy(
+        self, actor: Params, observations: jax.Array, dropout: float = 0.0, key: Any = None
+    ) -> Gaussian:
+        """With `dropout`, `key` draws the units that are dropped."""
+        module = Actor(self.settings, self.action_size, self.squashed, dropout)
+        policy = module.apply(
+            {"params": actor}, observations, rngs={"dropout": key} if dropout else None
+        )
+        assert isinstance(policy, Gaussian)
         return policy
 
     def head(self, head: Params, inputs: jax.Array) -> jax.Array:
@@ -138,8 +141,9 @@ class Networks:
         observations = jnp.broadcast_to(observations, (*actions.shape[:-1], self.observation_size))
         return self.head(head, jnp.concatenate([observations, actions], axis=-1))
 
-    def q(self, heads: Params, observations: jax.Array, actions: jax.Array) -> jax.Array:
+    def q(self, critic: Params, observations: jax.Array, actions: jax.Array) -> jax.Array:
         """Q of shape (heads, ..., rows)."""
+        heads = self.stacked(critic)
         return self.each(lambda head: self.head_q(head, observations, actions), heads, actions)
 
     def each(self, function: Callable[[Any], Result], heads: Any, actions: jax.Array) -> Result:

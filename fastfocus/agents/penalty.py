@@ -5,9 +5,9 @@ import jax
 import jax.numpy as jnp
 
 from fastfocus.agents import losses
-from fastfocus.agents.ensemble import draw_heads
+from fastfocus.agents.gaussian import Gaussian
+from fastfocus.agents.interface import draw_heads
 from fastfocus.agents.networks import Networks, Params
-from fastfocus.agents.policy import Policy
 from fastfocus.blocks import mean_blocks
 from fastfocus.transitions import Batch
 
@@ -20,10 +20,10 @@ class PenaltyDraws(flax.struct.PyTreeNode):
     next_noise: jax.Array
 
     @classmethod
-    def draw(cls, key: jax.Array, networks: Networks, rows: int) -> "PenaltyDraws":
+    def draw(cls, key: jax.Array, networks: Networks, samples: int, rows: int) -> "PenaltyDraws":
         settings = networks.settings
         heads_key, uniform_key, noise_key = jax.random.split(key, 3)
-        shape = (settings.penalty_samples, rows, networks.action_size)
+        shape = (samples, rows, networks.action_size)
         return cls(
             draw_heads(heads_key, jnp.ones(settings.heads, bool), settings),
             jax.random.uniform(uniform_key, shape, minval=-1),
@@ -35,19 +35,20 @@ def soft_maxima(
     networks: Networks,
     critic: Params,
     batch: Batch,
-    policy: Policy,
-    next_policy: Policy,
+    policy: Gaussian,
+    next_policy: Gaussian,
     draws: PenaltyDraws,
+    calibrated: bool,
 ) -> tuple[jax.Array, Params]:
     """Each drawn head's soft maximum of Q over sampled actions, and its gradient.
 
     WSRL runs every head and keeps the drawn ones; running only those gives the same numbers.
+    `calibrated` is Cal-QL's floor at each row's return.
     """
     current, current_log_probs = policy.sample(draws.current_noise)
     following, next_log_probs = next_policy.sample(draws.next_noise)
     actions = jnp.concatenate([draws.uniform_actions, current, following])
     log_probs = jnp.concatenate([current_log_probs, next_log_probs])
-    calibrated = networks.settings.kind == "calql"
     floor = batch.returns if calibrated else jnp.full_like(batch.returns, -jnp.inf)
     rows = (batch.observations, actions.swapaxes(0, 1), log_probs.T, floor)
     uniform = len(draws.uniform_actions)

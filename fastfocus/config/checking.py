@@ -2,8 +2,8 @@
 
 import math
 
-from fastfocus.config.declaring import MAX_COUNT
-from fastfocus.config.loading import declarations, flatten, whole_number
+from fastfocus.config.declaring import MAX_COUNT, Declaration
+from fastfocus.config.loading import fields, flatten, override, whole_number
 from fastfocus.config.settings import Config
 from fastfocus.config.variants import Pool, canonical, swept_values
 from fastfocus.errors import InputError
@@ -12,10 +12,9 @@ MAX_LANES = 100_000
 MAX_CHECKPOINTS = 10_000
 
 
-def _check_range(name: str, value: object) -> None:
+def _check_range(name: str, value: object, declared: Declaration) -> None:
     if not isinstance(value, int | float) or isinstance(value, bool):
         return
-    declared = declarations()[name]
     lowest = int(isinstance(value, int)) if declared.lowest is None else declared.lowest
     if declared.positive and value <= 0:
         raise InputError(f"{name} must be above 0, not {value}.")
@@ -26,15 +25,15 @@ def _check_range(name: str, value: object) -> None:
 
 
 def check_ranges(config: Config) -> None:
-    defaults = flatten(Config())
     for name, setting in flatten(config).items():
-        if setting == () != defaults[name]:
+        _, declared, default = fields(config)[name]
+        if setting == () and default:
             raise InputError(f"{name} needs at least one value.")
         values = setting if isinstance(setting, tuple) else [setting]
-        if len(values) > (longest := declarations()[name].longest):
+        if len(values) > (longest := declared.longest):
             raise InputError(f"{name} has {len(values):,} values; the limit is {longest:,}.")
         for value in values:
-            _check_range(name, value)
+            _check_range(name, value, declared)
 
 
 def kept_steps(config: Config) -> list[int]:
@@ -57,7 +56,7 @@ def fork_steps(config: Config, available: list[int]) -> list[int]:
     try:
         wanted = sorted({whole_number(step) for step in config.checkpoints})
     except ValueError as error:
-        raise InputError(f"Setting checkpoints: {error}, nor `all`.") from None
+        raise InputError(f"Setting checkpoints: {error}. Give step numbers, or `all`.") from None
     known = set(available)
     for step in wanted:
         if step not in known:
@@ -66,7 +65,11 @@ def fork_steps(config: Config, available: list[int]) -> list[int]:
 
 
 def _check_pools(config: Config) -> None:
-    agent = config.agent
+    if not config.heads and config.pools == ("all",):
+        return
+    agent = config.require_ensemble()
+    if agent.subset > agent.heads:
+        raise InputError(f"agent.subset ({agent.subset}) exceeds agent.heads ({agent.heads}).")
     for pool in map(Pool.parse, config.pools):
         size = max(pool.size or config.pool_size, config.focus.pool_size or 0)
         if size > agent.heads:
@@ -90,28 +93,32 @@ def check(config: Config) -> Config:
     agent, online = config.agent, config.online
     if agent.discount >= 1:
         raise InputError(f"agent.discount must be below 1, not {agent.discount}.")
-    if agent.subset > agent.heads:
-        raise InputError(f"agent.subset ({agent.subset}) exceeds agent.heads ({agent.heads}).")
     if online.batch_size % online.utd:
         raise InputError(
             f"online.utd ({online.utd}) must divide online.batch_size ({online.batch_size})."
         )
-    if online.penalty and agent.kind not in ("calql", "cql"):
+    if online.penalty and "penalty" not in agent.online_settings():
         raise InputError(f"online.penalty needs agent.kind calql or cql; {agent.kind} has none.")
     if config.first_seed + config.seeds > MAX_COUNT:
         raise InputError(f"The last seed must be below {MAX_COUNT:,}.")
     _check_pools(config)
-    for name, values in swept_values(config).items():
-        for value in values:
-            _check_range(name, value)
-    check_lanes(config, config.seeds)
+    agent.check()
+    for sweep in (config.offline.sweep, config.sweep):
+        for name, values in swept_values(config, sweep).items():
+            for value in values:
+                _check_range(name, value, fields(config)[name].declared)
+                override(config, {name: value}).agent.check()
+    check_lanes(config, config.seeds * _points(config, config.offline.sweep))
     kept_steps(config)
     return config
 
 
+def _points(config: Config, sweep: tuple[str, ...]) -> int:
+    return math.prod(map(len, swept_values(config, sweep).values()))
+
+
 def check_lanes(config: Config, starts: int) -> None:
-    """`starts` counts the pairs of seed and checkpoint that are fine-tuned."""
-    points = math.prod(map(len, swept_values(config).values()))
-    count = starts * len(config.pools) * len(config.mixing) * points
+    """`starts` counts the pretrained checkpoints that are fine-tuned."""
+    count = starts * len(config.pools) * len(config.mixing) * _points(config, config.sweep)
     if count > MAX_LANES:
         raise InputError(f"That is {count:,} lanes; the limit for one run is {MAX_LANES:,}.")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import math
 from typing import Any, TypeVar
 
 from fastfocus.config.needs import Need
@@ -53,7 +54,31 @@ class Declaration:
     learners_own: bool = False
 
 
-def setting(default: Value, affects: Affects, **facts: Any) -> Value:
+def declare(default: Value, affects: Affects, **facts: Any) -> Value:
     """A dataclass field with a `Declaration`."""
     declaration = Declaration(affects, **facts)
     return dataclasses.field(default=default, metadata={"declaration": declaration})
+
+
+def setting(
+    default: Value,
+    *,
+    traced: bool = False,
+    fixed: bool = False,
+    lowest: float = -math.inf,
+    highest: float = math.inf,
+) -> Value:
+    """A field of a learner's `Settings`, whose numbers must be from `lowest` to `highest`.
+
+    A `traced` setting reaches the learner as a JAX scalar, and so can be swept. A `fixed` one
+    cannot change in a fork.
+    """
+    return declare(
+        default, Affects.PRETRAINING, traced=traced, fixed=fixed, lowest=lowest, highest=highest
+    )
+
+
+def declaration_of(field: dataclasses.Field[Any]) -> Declaration:
+    """A plain field of a learner's settings counts as `setting(default)`."""
+    plain: Any = setting(None)
+    return (field.metadata or plain.metadata)["declaration"]

@@ -11,13 +11,15 @@ from fastfocus.errors import InputError
 class Options:
     # The run folder. None names one after the settings, so that the same command resumes.
     out: Path | None = None
-    # Print the plan (lanes, waves, memory and disk) and stop.
+    # Print the plan and stop: how many learners (lanes) run, in how many groups one after another
+    # (waves), and the memory and disk that they need.
     dry_run: bool = False
     # Save and stop after this long: seconds, or as in 90m, 12h or 1:30:00.
     max_time: str | None = None
-    # Seconds between resume points. None spaces them by how long one takes to save.
+    # Seconds between the checkpoints that a resume starts from. None means a minute, or longer if
+    # they are slow to save.
     save_every: float | None = None
-    # Gigabytes that the job may use, on the host or on each accelerator. None asks the machine.
+    # Gigabytes that the job may use, on the host or on each accelerator. None means what it has.
     memory: float | None = None
     # Log each lane to TensorBoard, under the run folder.
     tensorboard: bool = False

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastfocus.config.choices import Choices
-from fastfocus.config.loading import flatten, override
+from fastfocus.config.learners import learner_class
+from fastfocus.config.loading import flatten
 from fastfocus.config.settings import Config
 from fastfocus.errors import InputError, unknown
 from fastfocus.files import CONFIGS, read_text
@@ -44,15 +45,17 @@ def _parsed(path: Path) -> dict[str, Any]:
     return values
 
 
-def _read(path: Path, base: str | None) -> _File:
+def _read(path: Path, base: str | None, learner: Mapping[str, Any] | None = None) -> _File:
     values = _parsed(path)
     base, departures = values.pop("preset", base), values.pop("departures", [])
     try:
-        override(Config(), values)
+        inherited = {} if base is None else _preset(str(base))
         for name, value in flatten(values).items():
             if isinstance(value, str) and re.search(r"[\b\t\n\f\r]", value):  # As in "C:\temp".
                 raise InputError(f"{name} is {value!r}. {_QUOTES}")
-        return _File({} if base is None else _preset(str(base)), flatten(values), departures)
+        if base is not None:
+            Choices(inherited, flatten(values), learner or {}).config()  # Checks names and types.
+        return _File(inherited, flatten(values), departures)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -78,15 +81,21 @@ def choices_of(config: ConfigSource, changes: Mapping[str, Any]) -> Choices:
     changes = flatten(changes)
     if "preset" in changes:
         raise InputError("A preset is chosen by the first argument, or by --config.")
+    learner = {key: changes[key] for key in changes.keys() & {"agent.kind"}}
+    for name in learner.values():
+        learner_class(str(name))  # So that the file is not blamed for an unknown one.
     if isinstance(config, Config):
         kind = {"agent.kind": config.agent.kind}
-        preset = flatten(Choices(_preset(config.preset), kind).for_its_learner().config())
-        own = {name: x for name, x in flatten(config).items() if x != preset[name]}
-        return Choices(preset, own, changes).for_its_learner()
+        preset = Choices(_preset(config.preset), kind).for_its_learner()
+        values = flatten(preset.config())
+        own = {name: x for name, x in flatten(config).items() if x != values.get(name, x)}
+        # Its learner's own defaults would not suit another learner.
+        common = {name: x for name, x in values.items() if not name.startswith("agent.")}
+        return Choices(preset.stated | common, own, changes).for_its_learner()
     name, path = os.fspath(config), Path(config).expanduser()
     if name in presets() or not (path.is_file() or path.suffix or len(path.parts) > 1):
         return Choices(_preset(name), {}, changes).for_its_learner()
-    file = _read(path, DEFAULT_PRESET)
+    file = _read(path, DEFAULT_PRESET, learner)
     return Choices(file.inherited, file.own, changes).for_its_learner()
 
 
@@ -95,4 +104,6 @@ def load_config(config: ConfigSource = DEFAULT_PRESET, **changes: Any) -> Config
 
     A file starts from the preset that its `preset` key names, or else from the default one.
     """
-    return choices_of(config, changes).config()
+    choices = choices_of(config, changes)
+    choices.refuse_other_learners_settings()
+    return choices.config()

@@ -4,8 +4,16 @@ import dataclasses
 import itertools
 import math
 import re
+from collections.abc import Sequence
 
-from fastfocus.config.loading import converted, override, settings_where, whole_number
+from fastfocus.config.loading import (
+    converted,
+    fields,
+    override,
+    owners,
+    settings_where,
+    whole_number,
+)
 from fastfocus.config.needs import BUILT_IN_POOLS, BUILT_IN_RULES
 from fastfocus.config.settings import Config
 from fastfocus.errors import InputError, unknown
@@ -23,7 +31,9 @@ ROAD_TABLE = (
 
 def add_name(names: list[str], name: str, built_in: int) -> None:
     if not re.fullmatch(r"[A-Za-z][\w-]*", name) or name in (*names[:built_in], "table"):
-        raise InputError(f"'{name}' cannot name a rule: it is built in, or not a plain word.")
+        raise InputError(
+            f"'{name}' cannot be the name of a rule: it is built in, or is not a plain word."
+        )
     if name not in names:
         names.append(name)
 
@@ -73,7 +83,7 @@ class Mixing:
         rule, colon, given = text.partition(":")
         if rule not in MIXING_NAMES:
             raise unknown("mixing rule", rule, MIXING_NAMES)
-        if colon and rule in ROAD_TABLE:
+        if colon and rule in BUILT_IN_RULES and rule != "fixed":
             raise InputError(f"Mixing rule '{text}': {rule} takes no number.")
         if not colon and rule != "fixed":
             return cls(rule)
@@ -90,18 +100,26 @@ class Mixing:
         return self.rule if self.argument is None else f"{self.rule}:{self.argument:g}"
 
 
-def swept_values(config: Config) -> dict[str, list[float]]:
-    """The distinct values of each swept setting, by its dotted name."""
+def swept_values(config: Config, sweep: Sequence[str]) -> dict[str, list[float]]:
+    """The distinct values of each setting in `config.sweep` or `config.offline.sweep`."""
     axes: dict[str, dict[float, None]] = {}
-    traced = settings_where(lambda each: each.traced)
-    for entry in config.sweep:
+    traced = settings_where(config, lambda each: each.traced)
+    for entry in sweep:
         name, _, values = entry.partition("=")
         name = name.replace("-", "_")
+        if name not in fields(config):
+            if not owners(name):
+                raise unknown("setting", name, fields(config))
+            raise InputError(
+                f"Sweeping {name} would change nothing: the learner '{config.agent.kind}' has no "
+                "such setting."
+            )
         for text in values.split(","):
-            axes.setdefault(name, {})[converted(name, text)] = None
+            axes.setdefault(name, {})[converted(name, text, fields(config)[name])] = None
             if name not in traced:
                 raise InputError(
-                    f"{name} is compiled in and cannot be swept. These can: {', '.join(traced)}."
+                    f"{name} cannot be swept, since each value would need a compiled program of "
+                    f"its own. These can: {', '.join(traced)}."
                 )
             if math.prod(map(len, axes.values())) > MAX_SWEEP:
                 raise InputError(
@@ -110,9 +128,10 @@ def swept_values(config: Config) -> dict[str, list[float]]:
     return {name: list(axes[name]) for name in sorted(axes)}
 
 
-def sweep_points(config: Config) -> list[str]:
+def sweep_points(config: Config, sweep: Sequence[str]) -> list[str]:
     """Every combination of swept values, each as "name=value name=value". [""] without a sweep."""
-    axes = ([f"{name}={x}" for x in values] for name, values in swept_values(config).items())
+    swept = swept_values(config, sweep).items()
+    axes = ([f"{name}={x}" for x in values] for name, values in swept)
     return [" ".join(point) for point in itertools.product(*axes)]
 
 

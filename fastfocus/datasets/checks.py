@@ -1,71 +1,23 @@
 """Refuses data that does not belong to its task, and names the cause."""
 
 import dataclasses
-import functools
-from collections.abc import Callable
-from typing import Any
 
-import jax
 import numpy as np
 
-from fastfocus.config import settings
 from fastfocus.datasets.columns import Columns
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.errors import InputError
-from fastfocus.sim.callbacks import finished
-from fastfocus.sim.maze import CELL, LONGEST_STRIDE, Maze
-from fastfocus.sim.model import ACTIONS, POSITIONS, VELOCITIES
-from fastfocus.sim.tasks import GymTask, MazeTask, Task, build_env
+from fastfocus.tasks.interface import Spaces, Task
 
 # Noise that the environment clipped can leave a stored action somewhat outside its bounds. Data is
 # refused if over this share of its actions' numbers lie beyond this multiple of the bounds.
 _FAR_SHARE, _FAR = 0.01, 1.5
 # An unbounded action may be this many times the largest in the data.
 _HEADROOM = 1.25
-IN_WALLS_LIMIT = 0.005
-# Other MuJoCo versions reach 0.2.
-ERROR_LIMIT = 0.35
-_ERROR_ROWS = 512
-# How much each coordinate of an observation typically changes in one step of walking.
-STEP_SCALE = np.concatenate(
-    [
-        [0.09, 0.09, 0.07, 0.03, 0.05, 0.05, 0.05],
-        np.tile([0.27, 0.18], 4),
-        [0.55, 0.55, 0.96, 1.55, 1.55, 1.22],
-        np.tile([2.9, 2.3], 4),
-    ]
-)
-_MIRRORS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "x is negated": lambda xy: xy * [-1, 1],
-    "y is negated": lambda xy: xy * [1, -1],
-    "x and y are swapped": lambda xy: xy[:, ::-1],
-}
 
 
-def own_environment(task: Task) -> Any:
-    """Gymnasium's, whose spaces the data must fit. None for an ant maze."""
-    if not isinstance(task, GymTask):
-        return None
-    from fastfocus.sim import gym_registry
-
-    return gym_registry.make(task)
-
-
-def _action_bounds(task: Task, env: Any) -> np.ndarray:
-    if env is None:
-        return np.outer([-1, 1], np.ones(ACTIONS))
-    from fastfocus.sim import gym_registry
-
-    return gym_registry.action_bounds(task.name, env.action_space)
-
-
-def check_sizes(source: object, columns: Columns, task: Task, env: Any) -> None:
-    observation_size = POSITIONS + VELOCITIES
-    if env is not None:
-        from fastfocus.sim import gym_registry
-
-        observation_size = gym_registry.observation_size(task.name, env.observation_space)
-    own = observation_size, _action_bounds(task, env).shape[1]
+def check_sizes(source: object, columns: Columns, task: Task, spaces: Spaces) -> None:
+    own = spaces.observation_size, spaces.action_bounds.shape[1]
     sizes = columns["observations"].shape[1], columns["actions"].shape[1]
     if sizes != own:
         raise InputError(
@@ -75,155 +27,39 @@ def check_sizes(source: object, columns: Columns, task: Task, env: Any) -> None:
         )
 
 
-def with_action_limit(data: Dataset, env: Any) -> Dataset:
+def with_action_limit(data: Dataset, spaces: Spaces) -> Dataset:
     """Where the environment leaves its actions unbounded, the data shows their range."""
-    task, bounds = data.task, _action_bounds(data.task, env)
-    if isinstance(task, MazeTask) or task.action_limit or np.isfinite(bounds).all():
+    task, bounds = data.task, spaces.action_bounds
+    if np.isfinite(bounds).all():
         return data
     unbounded = ~np.isfinite(bounds).all(0)
     sizes = np.append(
         data.actions[:, unbounded], bounds[:, unbounded][np.isfinite(bounds[:, unbounded])]
     )
     limit = _HEADROOM * float(np.abs(sizes).max()) or 1.0
+    if (limited := task.with_action_limit(limit)) == task:
+        return data
     warning = (
         f"{task.name} has unbounded actions. Going by the data, they are kept within {limit:.3g}."
     )
-    task = dataclasses.replace(task, action_limit=limit)
-    return dataclasses.replace(data, task=task, warnings=(*data.warnings, warning))
+    return dataclasses.replace(data, task=limited, warnings=(*data.warnings, warning))
 
 
-@functools.lru_cache(maxsize=1)
-def _stepper(task: Task) -> Callable[[np.ndarray, np.ndarray], jax.Array]:
-    env = build_env(task, settings.Task(), "mujoco")
-
-    def step(observation: jax.Array, action: jax.Array) -> jax.Array:
-        return env.step(env.state_from(observation, jax.random.key(0)), action).observation  # type: ignore[attr-defined]
-
-    return jax.jit(jax.vmap(step))
-
-
-def _sampled(data: Dataset) -> np.ndarray:
-    return np.linspace(0, len(data) - 1, _ERROR_ROWS).astype(int)
-
-
-def one_step_errors(data: Dataset, actions: np.ndarray | None = None) -> np.ndarray:
-    """For evenly spaced rows, the scaled RMS gap between our simulator and the stored next row.
-
-    `actions` are for those rows, in place of their own.
-    """
-    at = _sampled(data)
-    actions = data.actions[at] if actions is None else actions
-    ours = np.asarray(finished(_stepper(data.task)(data.observations[at], actions)))
-    errors = np.sqrt(np.square((ours - data.next_observations[at]) / STEP_SCALE).mean(1))
-    return np.nan_to_num(errors, nan=np.inf)
-
-
-def _first(data: Dataset, wrong: np.ndarray) -> str:
-    return f"first at row {data.file_rows[wrong.argmax()]:,}"
-
-
-def _action_fault(data: Dataset) -> str | None:
-    low, high = _action_bounds(data.task, own_environment(data.task))
+def _action_fault(data: Dataset, spaces: Spaces) -> str | None:
+    low, high = spaces.action_bounds
     slack = np.nan_to_num((_FAR - 1) * (high - low) / 2, posinf=0) + 1e-6
     far = (data.actions < low - slack) | (data.actions > high + slack)
     if far.mean() <= _FAR_SHARE:
         return None
     return (
         f"its actions run from {data.actions.min():.3g} to {data.actions.max():.3g}, but those of "
-        f"{data.task.name} are from {low.min():g} to {high.max():g} ({_first(data, far.any(1))}). "
+        f"{data.task.name} are from {low.min():g} to {high.max():g} ({data.first_of(far.any(1))}). "
         "Store them in the environment's own units, and clipped if it clips them."
     )
 
 
-def _in_walls(maze: Maze, xy: np.ndarray) -> np.ndarray:
-    return maze.walls[tuple(maze.cell_at(xy).T)]
-
-
-def _simulator_fault(data: Dataset) -> str | None:
-    errors, at, actions = one_step_errors(data), _sampled(data), data.actions
-    rows = dataclasses.replace(data, file_rows=data.file_rows[at])
-    # A mistake is known by its remedy, under which the data agrees with the simulator far better.
-    remedies = {
-        "stored one row late": actions.take(at + 1, axis=0, mode="clip"),
-        "stored one row early": actions.take(at - 1, axis=0, mode="clip"),
-        "scaled": actions[at] / (np.abs(actions[at]).max() or 1),
-    }
-    for mistake, mended in remedies.items():
-        if np.median(lower := one_step_errors(data, mended)) < np.median(errors) / 2:
-            return (
-                f"its actions are {mistake} ({_first(rows, lower < errors / 2)}, of those tried). "
-                "Store each as the ant took it, in the row of the observation that it was taken in."
-            )
-    if (error := np.median(errors)) > ERROR_LIMIT:
-        return (
-            f"it disagrees with our simulator (median one-step error {error:.2f}, limit "
-            f"{ERROR_LIMIT}; {_first(rows, errors > ERROR_LIMIT)}, of those tried), so it comes "
-            "from another robot, such as Minari's ant, or is mirrored. Use data recorded with "
-            "D4RL's ant."
-        )
-    return None
-
-
-def _maze_fault(data: Dataset, task: MazeTask) -> str | None:
-    maze, xy, next_xy = task.maze, data.observations[:, :2], data.next_observations[:, :2]
-    strides = np.linalg.norm(next_xy - xy, axis=1)
-    if (jumps := strides > LONGEST_STRIDE).any():
-        return (
-            f"the ant jumps up to {strides.max():.1f} m in one step ({jumps.sum():,} times, "
-            f"{_first(data, jumps)}), so its time-outs are out of step with its resets, as in "
-            "D4RL's v0 files. Use the v2 file, or set 'timeouts' on the last row of each episode."
-        )
-    if (odd := ~np.isin(data.rewards, (0, 1))).any():
-        return (
-            f"its rewards run from {data.rewards.min():g} to {data.rewards.max():g} "
-            f"({_first(data, odd)}), so they are already shifted or scaled. Store them as 0 and 1; "
-            "--task.reward-scale and --task.reward-bias do the rest."
-        )
-    if (walled := _in_walls(maze, xy)).mean() > IN_WALLS_LIMIT:
-        for name, mirror in _MIRRORS.items():
-            if _in_walls(maze, mirror(xy)).mean() <= IN_WALLS_LIMIT:
-                return (
-                    f"it comes from a mirrored maze: it fits {task.name} only if {name}. "
-                    "Use data recorded in this maze."
-                )
-        return (
-            f"{walled.mean():.1%} of its rows lie inside the walls of {task.name} "
-            f"({_first(data, walled)}), so it comes from another maze or has another origin. Name "
-            "its own maze with --env."
-        )
-    if not data.rewards.any():
-        advice = (
-            "The ant never came to the goal, so generate more rows."
-            if data.origin == "generated"
-            else "Use more data, or relabel it with 1 where the ant is within 0.5 m of the goal."
-        )
-        return f"it has no rewarded row, so nothing can be learned from it. {advice}"
-    rewarded = np.median(next_xy[data.rewards > 0], axis=0)
-    if np.abs(rewarded - (goal := maze.centre(maze.goal))).max() > CELL * 0.75:
-        return (
-            f"it is rewarded near ({rewarded[0]:.1f}, {rewarded[1]:.1f}), but the goal of "
-            f"{task.name} is near ({goal[0]:g}, {goal[1]:g}), so it comes from another maze or a "
-            "mirrored one. Name its own maze with --env."
-        )
-    if (wrong := data.masks == data.rewards).any():
-        cause = (
-            "'terminals' is inverted"
-            if wrong.mean() > 0.5
-            else "'terminals' differs from 'rewards'"
-        )
-        cause = "no row is terminal" if data.masks.all() else cause
-        return (
-            f"{cause} ({_first(data, wrong)}). The task ends exactly where it is rewarded: set "
-            "'terminals' on those rows, as D4RL does, and mark other ends with 'timeouts'."
-        )
-    return _simulator_fault(data)
-
-
-def check_rows(source: object, data: Dataset) -> None:
+def check_rows(source: object, data: Dataset, spaces: Spaces) -> None:
     if data.origin == "D4RL" or data.obstacle:
         return
-    fault = _action_fault(data)
-    if isinstance(data.task, MazeTask):
-        fault = fault or _maze_fault(data, data.task)
-    if fault:
+    if fault := _action_fault(data, spaces) or data.task.data_fault(data):
         raise InputError(f"{source} cannot be used: {fault}")

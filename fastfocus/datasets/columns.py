@@ -54,7 +54,7 @@ def require_finite(source: object, key: str, column: np.ndarray) -> None:
         )
 
 
-def _keys(path: Path, file: Mapping[str, Any]) -> dict[str, str]:
+def _keys(path: object, file: Mapping[str, Any]) -> dict[str, str]:
     """The file's key for each column that it has."""
     if "episode_0" in file:
         raise InputError(
@@ -77,7 +77,7 @@ def _keys(path: Path, file: Mapping[str, Any]) -> dict[str, str]:
     return keys
 
 
-def _column(path: Path, name: str, key: str, file: Mapping[str, Any]) -> np.ndarray:
+def _column(path: object, name: str, key: str, file: Mapping[str, Any]) -> np.ndarray:
     try:
         column = np.asarray(file[key]).astype(np.float32, casting="same_kind", copy=False)
     except (ValueError, TypeError, KeyError):
@@ -123,6 +123,17 @@ def read_columns(path: Path) -> Columns:
             f"{path} is cut off, damaged, or neither HDF5 nor .npz ({error}). "
             "Download or copy it again."
         ) from None
+    return _of_one_length(path, columns)
+
+
+def given_columns(source: str, arrays: Mapping[str, Any]) -> Columns:
+    """`read_columns`, for arrays that are in memory."""
+    keys = _keys(source, arrays)
+    columns = {name: _column(source, name, key, arrays) for name, key in keys.items()}
+    return _of_one_length(source, columns)
+
+
+def _of_one_length(path: object, columns: Columns) -> Columns:
     lengths = {key: len(column) for key, column in columns.items()}
     if len(set(lengths.values())) > 1:
         listed = ", ".join(f"{key} {length:,}" for key, length in lengths.items())

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from fastfocus.files import ENVS, file_hash
-from fastfocus.sim.tasks import D4RL_LOCOMOTION
+from fastfocus.tasks.gym.task import D4RL_LOCOMOTION
 
 
 def _published() -> list[dict[str, str]]:

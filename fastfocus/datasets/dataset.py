@@ -6,10 +6,11 @@ import hashlib
 import numpy as np
 
 from fastfocus.config import settings
+from fastfocus.config.learners import LearnerSettings
 from fastfocus.datasets.columns import Columns
 from fastfocus.datasets.episodes import Episodes
 from fastfocus.errors import InputError
-from fastfocus.sim.tasks import MazeTask, Task, is_maze
+from fastfocus.tasks.interface import Task
 from fastfocus.transitions import Batch, Rewards, row_width, stored_rows
 
 _BLOCK = 65536
@@ -24,7 +25,7 @@ class Dataset:
     # The rows after which the trajectory does not go on.
     last: np.ndarray
     task: Task
-    # Where it came from, in words: "generated", "D4RL", "Minari" or "user's file".
+    # Where it came from, in words: "generated", "D4RL", "Minari", "user's file" or "user's arrays".
     origin: str
     # Each transition's row in its file.
     file_rows: np.ndarray
@@ -58,7 +59,7 @@ class Dataset:
             rows[start : start + _BLOCK] = stored_rows(
                 observations[at], actions[at], following, columns["rewards"][at], masks
             )
-        idle = _idle_reward(task, columns["rewards"][kept])
+        idle = task.idle_reward(columns["rewards"][kept])
         return cls(
             rows,
             observations.shape[1],
@@ -97,6 +98,10 @@ class Dataset:
     def masks(self) -> np.ndarray:
         return np.asarray(self.columns.masks)
 
+    def first_of(self, wrong: np.ndarray) -> str:
+        """For a message about the rows that are marked `wrong`."""
+        return f"first at row {self.file_rows[wrong.argmax()]:,}"
+
     def require_order(self, purpose: str) -> None:
         """`purpose` completes "They must be in order for ..."."""
         if self.disorder is not None:
@@ -107,13 +112,13 @@ class Dataset:
             )
 
     def transform(self, scale: float, bias: float, discount: float) -> Rewards:
-        return Rewards(scale, bias, discount, self.idle_reward, isinstance(self.task, MazeTask))
+        return Rewards(scale, bias, discount, self.idle_reward, self.task.ends_at_goal)
 
     def returns(
         self,
         scale: float | None = None,
         bias: float | None = None,
-        discount: float = settings.Agent.discount,
+        discount: float = LearnerSettings.discount,
     ) -> np.ndarray:
         """Each row's discounted return to go, of scale * reward + bias.
 
@@ -121,8 +126,8 @@ class Dataset:
         """
         self.require_order("returns")
         usual = (
-            (settings.Task.reward_scale, settings.Task.reward_bias)
-            if is_maze(self.task)
+            (settings.TaskSettings.reward_scale, settings.TaskSettings.reward_bias)
+            if self.task.is_maze
             else (1, 0)
         )
         transform = self.transform(
@@ -145,20 +150,9 @@ class Dataset:
             return self.known_as
         digest = hashlib.sha256(self.rows.data)
         digest.update(self.last.data)
-        if self.idle_reward is not None and not isinstance(self.task, MazeTask):
+        if self.idle_reward is not None and not self.task.ends_at_goal:
             digest.update(b"rewarded only at the goal")
         return digest.hexdigest()
-
-
-def _idle_reward(task: Task, rewards: np.ndarray) -> float | None:
-    """A task is taken to be rewarded only at its goal if its rewards are 0 and 1, or -1 and 0."""
-    if isinstance(task, MazeTask):
-        return 0.0
-    if task.robot is None and (rewards == 0).any():
-        for idle in (0.0, -1.0):
-            if np.isin(rewards, (idle, idle + 1)).all():
-                return idle
-    return None
 
 
 def empty_rows(count: int, observation_size: int, action_size: int) -> np.ndarray:

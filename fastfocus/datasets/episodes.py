@@ -6,7 +6,6 @@ import numpy as np
 
 from fastfocus.datasets.columns import Columns
 from fastfocus.errors import InputError
-from fastfocus.sim.maze import LONGEST_STRIDE
 
 _BLOCK = 65536
 
@@ -80,15 +79,19 @@ def _inverted(
 
 
 def find_episodes(
-    source: object, columns: Columns, in_ant_maze: bool, limit: int | None, whole: bool = False
+    source: object,
+    columns: Columns,
+    longest_stride: float | None,
+    limit: int | None,
+    whole: bool = False,
 ) -> Episodes:
     """An episode ends at a time-out, at a terminal, and where `next_observations` breaks off.
 
-    `limit` is the task's time limit. `whole` says that every next observation is the true one and
-    every episode's end is flagged, as in Minari.
+    `longest_stride` and `limit` are the task's; see `Task` and `Spaces`. `whole` says that every
+    next observation is the true one and every episode's end is flagged, as in Minari.
     """
     observations, following = columns["observations"], columns.get("next_observations")
-    terminal, timeouts = _flags(source, columns, None if in_ant_maze else limit)
+    terminal, timeouts = _flags(source, columns, limit)
     if timeouts is None and following is None:
         raise InputError(
             f"{source} is missing the key 'timeouts', and has no 'next_observations' either, so "
@@ -102,9 +105,9 @@ def find_episodes(
 
     follows = None if following is None else _follows(observations, following)
     resets = terminal
-    if in_ant_maze:
+    if longest_stride:
         strides = np.linalg.norm(np.diff(observations[:, :2], axis=0, append=np.inf), axis=1)
-        stays = terminal & (strides <= LONGEST_STRIDE)
+        stays = terminal & (strides <= longest_stride)
         if stays.sum() > terminal.sum() / 2:
             # D4RL's ant stays after a terminal, so terminals come in runs and end nothing.
             resets = terminal & ~(stays | timeouts | final)

@@ -14,40 +14,17 @@ import mujoco
 
 from fastfocus import memory
 from fastfocus.config import settings
-from fastfocus.datasets import walker
-from fastfocus.datasets.collecting import Collector, guides, gym_blocks, maze_blocks
 from fastfocus.datasets.columns import Columns, open_hdf5
 from fastfocus.errors import InputError
 from fastfocus.files import ENVS, cache_folder, file_hash, one_writer, replacing, short_hash
-from fastfocus.sim.antmaze import AntMaze, resolve_physics
-from fastfocus.sim.interface import Env
-from fastfocus.sim.tasks import MazeTask, Task, build_env, describe, from_description
+from fastfocus.physics.engines import resolve_physics
+from fastfocus.tasks.environment import Env
+from fastfocus.tasks.interface import Collector, Task
+from fastfocus.tasks.registry import from_description
+from fastfocus.tasks.rollouts import add_noise
 
 # Raise it when the same recipe would give other rows, so that cached files are not reused.
 RECIPE_VERSION = 1
-
-
-@dataclasses.dataclass(frozen=True)
-class Source:
-    """A policy to collect with. `name` changes whenever its actions would."""
-
-    name: str
-    # (key, observation, direction) -> action, before any noise is added.
-    act: Collector
-
-
-def walker_source(path: Path = walker.SHIPPED) -> Source:
-    actor = walker.load(path)
-
-    def act(key: jax.Array, observation: jax.Array, direction: jax.Array | None) -> jax.Array:
-        assert direction is not None
-        return walker.act(key, actor, walker.features(observation, direction))
-
-    return Source(f"walker {file_hash(path)[:16]}", act)
-
-
-def random_source(action_size: int) -> Source:
-    return Source("random", lambda key, *_: jax.random.uniform(key, (action_size,), minval=-1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,50 +33,55 @@ class Recipe:
     data: settings.Data
     # Where the maze's goal is drawn.
     goal: str
-    source: Source
+    collector: Collector
+    # A time limit for a task that has none of its own.
+    episode_steps: int | None = None
 
     def description(self) -> dict[str, Any]:
         """All that makes the rows."""
         given = dataclasses.asdict(self.data).items()
         fields = {name: value for name, value in given if value is not None}
-        if isinstance(self.task, MazeTask) and guides(self.task):
-            fields["guided"] = True
-        return fields | {
-            "physics": resolve_physics(self.data.physics),
-            "task": describe(self.task),
-            "goal": self.goal,
-            "policy": self.source.name,
-            "robot": file_hash(ENVS / "ant.xml")[:16],
-            "versions": {
-                "recipe": RECIPE_VERSION,
-                "mujoco": mujoco.__version__,
-                "jax": jax.__version__,
-            },
-        }
+        if self.episode_steps:
+            fields["episode_steps"] = self.episode_steps
+        return (
+            fields
+            | self.task.recipe_facts()
+            | {
+                "physics": resolve_physics(self.data.physics),
+                "task": self.task.describe(),
+                "goal": self.goal,
+                "policy": self.collector.name,
+                "robot": file_hash(ENVS / "ant.xml")[:16],
+                "versions": {
+                    "recipe": RECIPE_VERSION,
+                    "mujoco": mujoco.__version__,
+                    "jax": jax.__version__,
+                },
+            }
+        )
 
     def cache_path(self) -> Path:
         name = re.sub(r"[^\w-]", "_", self.task.name)[:100]
         return cache_folder() / "data" / f"{name}-{short_hash(self.description(), 16)}.hdf5"
 
-    def blocks(self) -> Iterator[Columns]:
-        def collector(key: jax.Array, observation: jax.Array, way: jax.Array | None) -> jax.Array:
-            policy_key, noise_key = jax.random.split(key)
-            action = self.source.act(policy_key, observation, way)
-            return walker.add_noise(noise_key, action, self.data.noise)
+    def env(self) -> Env:
+        rules = settings.TaskSettings(goal=self.goal, episode_steps=self.episode_steps)  # type: ignore[arg-type]
+        return self.task.build_env(rules, self.data.physics)
 
-        rules = settings.Task(goal=self.goal)  # type: ignore[arg-type]
-        env: Env = build_env(self.task, rules, self.data.physics)
-        if isinstance(self.task, MazeTask):
-            assert isinstance(env, AntMaze)
-            return maze_blocks(env, self.task, collector, self.data)
-        return gym_blocks(env, collector, self.data.rows, self.data.seed)  # type: ignore[arg-type]
+    def blocks(self) -> Iterator[Columns]:
+        def act(key: jax.Array, observation: jax.Array, way: jax.Array | None) -> jax.Array:
+            policy_key, noise_key = jax.random.split(key)
+            action = self.collector.act(policy_key, observation, way)
+            return add_noise(noise_key, action, self.data.noise)
+
+        return self.task.collect(self.env(), act, self.data)
 
 
 def _write(recipe: Recipe, path: Path, report: Callable[[int], None]) -> None:
     """Reports the rows written so far. The file appears whole or not at all."""
     rows, done = recipe.data.rows, 0
-    env = build_env(recipe.task, settings.Task(), "mujoco")
-    copies = 1 if isinstance(recipe.task, MazeTask) else 2  # With next_observations.
+    env = recipe.env()
+    copies = 1 if recipe.task.longest_stride else 2  # D4RL's mazes store no next_observations.
     needed = 4 * rows * (copies * env.observation_size + env.action_size + 4)
     free = shutil.disk_usage(path.parent).free
     memory.require(f"Writing {rows:,} rows", needed, free, "Free some disk, or use fewer rows.")

@@ -2,17 +2,26 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from fastfocus.datasets import checks, d4rl, generating
-from fastfocus.datasets.columns import read_columns
+from fastfocus.datasets.columns import given_columns, read_columns
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.datasets.episodes import find_episodes
 from fastfocus.errors import InputError
-from fastfocus.sim.tasks import GymTask, MazeTask, Task, find_task
+from fastfocus.files import replacing
+from fastfocus.tasks.interface import Task
+from fastfocus.tasks.registry import find_task
+
+Arrays = Mapping[str, Any]
+_ARRAYS = "The dataset"
 
 
-def locate(name: str | os.PathLike[str], task_name: str | None = None) -> Path:
+def locate(name: str | os.PathLike[str], task_name: Any = None) -> Path:
     """A path; minari:ID; or `d4rl`, a D4RL task or a D4RL file's name, in D4RL's own folder."""
     name = os.fspath(name)
     if name.startswith("minari:"):
@@ -21,7 +30,7 @@ def locate(name: str | os.PathLike[str], task_name: str | None = None) -> Path:
         return minari_data.find(name.removeprefix("minari:"))
     path = Path(name).expanduser()
     if name == "d4rl" and not path.is_file():
-        if task_name is None or (usual := d4rl.usual_path(task_name)) is None:
+        if not isinstance(task_name, str) or (usual := d4rl.usual_path(task_name)) is None:
             raise InputError("--dataset d4rl needs one of D4RL's tasks in --env.")
         path = usual
     elif not path.exists():
@@ -39,18 +48,18 @@ def locate(name: str | os.PathLike[str], task_name: str | None = None) -> Path:
     return path
 
 
-def choose_task(path: Path, name: str | None, default: str | None = None) -> Task:
+def choose_task(path: Path | Arrays, name: Any, default: str | None = None) -> Task:
     """The task called `name`; else the one that the dataset names; else `default`."""
     task = find_task(name) if name else None
+    if isinstance(path, Mapping):
+        if task is None and default is None:
+            raise InputError("Arrays do not name their task. Give it as `env`.")
+        return task or find_task(default)
     if path.is_dir():
         from fastfocus.datasets import minari_data
 
-        if isinstance(task, MazeTask):
-            raise InputError(
-                f"{path} is a Minari dataset. Minari's ant is another robot (other torques, time "
-                f"step and axes), so it cannot be used in {task.name}. Leave out --env to train "
-                "in the dataset's own environment."
-            )
+        if refusal := task and task.refusal_of("Minari"):
+            raise InputError(f"{path} is a Minari dataset. {refusal}")
         return minari_data.named_task(path, task)
     if published := d4rl.published_task(path):
         if task is not None and f"{task.name}-v2" != published:
@@ -59,7 +68,7 @@ def choose_task(path: Path, name: str | None, default: str | None = None) -> Tas
     if named := d4rl.locomotion_task(path):
         own = find_task(named)
         # HalfCheetah and Walker2d have the same sizes, so no check would tell them apart.
-        if isinstance(task, GymTask) and task.robot and task.robot != getattr(own, "robot", None):
+        if task and task.gymnasium_id and task.score_range() not in (None, own.score_range()):
             raise InputError(f"{path} is named for {own.name}, not {task.name}. Leave out --env.")
         return task or own
     if task := task or generating.task_of(path):
@@ -77,35 +86,44 @@ def origin_of(path: Path) -> str:
     return "generated" if generating.recipe_of(path) else "user's file"
 
 
-def read_dataset(path: Path, task: Task, check: bool = True) -> Dataset:
-    env, origin = checks.own_environment(task), origin_of(path)
-    if origin == "Minari":
+def read_dataset(path: Path | Arrays, task: Task, check: bool = True) -> Dataset:
+    spaces, source = task.spaces(), _ARRAYS if isinstance(path, Mapping) else path
+    if isinstance(path, Mapping):
+        origin, columns = "user's arrays", given_columns(_ARRAYS, path)
+    elif (origin := origin_of(path)) == "Minari":
         from fastfocus.datasets import minari_data
 
-        columns = minari_data.read_columns(path, env)
+        columns = minari_data.read_columns(path, spaces.gymnasium_env)
     else:
         columns = read_columns(path)
-    checks.check_sizes(path, columns, task, env)
-    limit = env and env.spec.max_episode_steps
-    episodes = find_episodes(path, columns, env is None, limit, whole=origin == "Minari")
+    checks.check_sizes(source, columns, task, spaces)
+    episodes = find_episodes(
+        source, columns, task.longest_stride, spaces.time_limit, whole=origin == "Minari"
+    )
     if not episodes.kept.any():
-        raise InputError(f"{path} is empty: it holds no transitions.")
+        raise InputError(f"{source} is empty: it holds no transitions.")
     data = Dataset.of(columns, episodes, task, origin)
     del columns
     if not data.rewards.any():
         data = dataclasses.replace(data, warnings=("The dataset holds no reward.",))
-    if origin == "Minari":
-        data = minari_data.examined(path, data, env)
-    data = checks.with_action_limit(data, env)
+    if origin == "Minari" and spaces.gymnasium_env:
+        data = minari_data.examined(Path(str(source)), data, spaces.gymnasium_env)
+    data = checks.with_action_limit(data, spaces)
     if check:
-        checks.check_rows(path, data)
+        checks.check_rows(source, data, spaces)
     return data
 
 
-def load_dataset(path: str | os.PathLike[str], env: str | None = None) -> Dataset:
-    """Reads a D4RL file or a Minari dataset, and checks that it belongs to the task `env`.
+def save_arrays(arrays: Arrays, path: Path) -> None:
+    """As a file that `read_dataset` gives the same transitions from."""
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, **given_columns(_ARRAYS, arrays))  # type: ignore[arg-type]
+
+
+def load_dataset(path: str | os.PathLike[str] | Arrays, env: Any = None) -> Dataset:
+    """Reads a D4RL file, a Minari dataset or a dict of arrays, and checks that it fits `env`.
 
     `env` may be left out when the dataset names its own task.
     """
-    found = locate(path, env)
+    found = path if isinstance(path, Mapping) else locate(path, env)
     return read_dataset(found, choose_task(found, env))

@@ -12,8 +12,9 @@ from fastfocus.datasets.columns import Columns, require_finite, require_room
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.errors import InputError, needs_extra
 from fastfocus.files import read_text
-from fastfocus.sim import gym_registry
-from fastfocus.sim.tasks import GymTask
+from fastfocus.tasks.gym import starting
+from fastfocus.tasks.gym.task import GymTask
+from fastfocus.tasks.interface import Task
 
 with needs_extra("gym", "Minari datasets"):
     import gymnasium
@@ -78,18 +79,18 @@ def _wrappers(spec: dict[str, Any], env: Any) -> tuple[list[tuple[str, Any]], li
     return rebuilt, others
 
 
-def named_task(folder: Path, chosen: GymTask | None) -> GymTask:
+def named_task(folder: Path, chosen: Task | None) -> Task:
     """The registered environment that the dataset is to be scored in, unless another is `chosen`.
 
     The spec's entry points are never used.
     """
-    specs = [spec for spec in _specs(folder) if chosen is None or spec["id"] == chosen.id]
+    specs = [spec for spec in _specs(folder) if chosen is None or spec["id"] == chosen.gymnasium_id]
     if not specs:
         if chosen is None:
             raise InputError(f"{folder} does not name its environment. Give it with --env.")
         return chosen
     spec = specs[0]
-    registered = gym_registry.spec_of(spec["id"]).kwargs
+    registered = starting.spec_of(spec["id"]).kwargs
     options = {key: value for key, value in spec["kwargs"].items() if key != "render_mode"}
     if refused := [
         key for key, x in options.items() if not (_plain(x) or x == registered.get(key))
@@ -101,7 +102,7 @@ def named_task(folder: Path, chosen: GymTask | None) -> GymTask:
     limit = spec["max_episode_steps"]
     limit = int(limit) if limit and limit > 0 else None
     task = GymTask(spec["id"], spec["id"], json.dumps(options, sort_keys=True), limit)
-    wrappers, _ = _wrappers(spec, gym_registry.make(task))
+    wrappers, _ = _wrappers(spec, starting.make(task))
     return dataclasses.replace(task, wrappers=json.dumps(wrappers))
 
 
@@ -131,7 +132,7 @@ def read_columns(folder: Path, env: Any = None) -> Columns:
     try:
         source = _open(folder)
         spaces, steps = (source.observation_space, source.action_space), source.total_steps
-        width, action_width = (gym_registry.observation_size(folder, each) for each in spaces)
+        width, action_width = (starting.observation_size(folder, each) for each in spaces)
         require_room(folder, steps * (width + action_width))
         widths = {"observations": width, "next_observations": width, "actions": action_width}
         columns = {key: np.zeros((steps, size), np.float32) for key, size in widths.items()}
@@ -157,15 +158,15 @@ def read_columns(folder: Path, env: Any = None) -> Columns:
     return {key: column[:end] for key, column in columns.items()}
 
 
-def _obstacle(folder: Path, task: GymTask, env: Any) -> str:
+def _obstacle(folder: Path, task: Task, env: Any) -> str:
     advice = "Register an environment that matches the data, and give its id with --env."
     for spec in _specs(folder):
-        if spec["id"] == task.id and (others := _wrappers(spec, env)[1]):
+        if spec["id"] == task.gymnasium_id and (others := _wrappers(spec, env)[1]):
             return (
                 f"{folder} was made with the wrapper {others[0]}, which cannot be rebuilt. {advice}"
             )
     space = _open(folder).action_space
-    stored, own = (gym_registry.action_bounds(folder, x) for x in (space, env.action_space))
+    stored, own = (starting.action_bounds(folder, x) for x in (space, env.action_space))
     both = np.isfinite(stored) & np.isfinite(own)
     if not np.allclose(stored[both], own[both]):
         return (
@@ -192,7 +193,6 @@ def _share_in_walls(data: Dataset, env: Any) -> float:
 
 def examined(folder: Path, data: Dataset, env: Any) -> Dataset:
     """With what stands between the dataset and the environment of its task."""
-    assert isinstance(data.task, GymTask)
     obstacle = _obstacle(folder, data.task, env)
     warnings = [obstacle] if obstacle else []
     if (share := _share_in_walls(data, env)) > _IN_WALLS_LIMIT:

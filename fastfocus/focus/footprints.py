@@ -17,8 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fastfocus.agents.learner import Model
-from fastfocus.agents.networks import Networks
+from fastfocus.agents.model import Model
 from fastfocus.config.settings import Definition
 from fastfocus.transitions import Batch
 
@@ -45,16 +44,19 @@ def exposure(next_q: jax.Array, subset: int, replacement: bool) -> jax.Array:
 
 
 @jax.default_matmul_precision("highest")
-def row_terms(networks: Networks, definition: Definition, model: Model, batch: Batch) -> jax.Array:
-    """(3, heads, rows): the gap, inconsistency and exposure whose means are p, e and d."""
-    exact = dataclasses.replace(networks.settings, precision="float32")
-    networks, authors = dataclasses.replace(networks, settings=exact), definition == "authors"
-    next_actions = model.policy(networks, batch.next_observations).mode
-    ahead = model.with_target_as_critic() if authors else model
-    next_q = ahead.q(networks, batch.next_observations, next_actions)
-    reference = batch.rewards + networks.settings.discount * batch.masks * next_q.min(0)
-    error = reference - model.q(networks, batch.observations, batch.actions)
-    chances = exposure(next_q, networks.settings.subset, replacement=authors)
+def row_terms(
+    definition: Definition, model: Model, batch: Batch, target: bool = False
+) -> jax.Array:
+    """(3, heads, rows): the gap, inconsistency and exposure whose means are p, e and d.
+
+    `target` audits the target critic in place of the online one.
+    """
+    model, settings, authors = model.in_float32(), model.learner.settings, definition == "authors"
+    next_actions = model.act(batch.next_observations)
+    next_q = model.q(batch.next_observations, next_actions, target or authors)
+    reference = batch.rewards + settings.discount * batch.masks * next_q.min(0)
+    error = reference - model.q(batch.observations, batch.actions, target)
+    chances = exposure(next_q, settings.subset, replacement=authors)
     return jnp.stack([jnp.maximum(error, 0), error**2, chances])
 
 
@@ -66,16 +68,16 @@ def calibration_rows(dataset_rows: int, samples: int) -> np.ndarray:
 
 
 def group_sums(
-    networks: Networks, definition: Definition, model: Model, dataset: jax.Array, rows: jax.Array
+    definition: Definition, model: Model, dataset: jax.Array, rows: jax.Array, target: bool = False
 ) -> jax.Array:
     """(3, heads, GROUPS): `row_terms` summed over the blocks of `calibration_rows`."""
 
     def add(total: jax.Array, block: jax.Array) -> tuple[jax.Array, None]:
-        batch = Batch.unpack(dataset[block], networks.observation_size)
-        terms = row_terms(networks, definition, model, batch)
+        batch = Batch.unpack(dataset[block], model.learner.observation_size)
+        terms = row_terms(definition, model, batch, target)
         return total + jnp.where(block >= 0, terms, 0), None
 
-    return jax.lax.scan(add, jnp.zeros((3, networks.settings.heads, GROUPS)), rows)[0]
+    return jax.lax.scan(add, jnp.zeros((3, model.learner.settings.heads, GROUPS)), rows)[0]
 
 
 def footprint(gap: np.ndarray, inconsistency: np.ndarray) -> np.ndarray:
@@ -108,11 +110,11 @@ class Audit:
         return cls(*np.moveaxis(sums.sum(-1, dtype=np.float64) / (rows >= 0).sum(), -2, 0))
 
     @classmethod
-    def from_rows(cls, rows: Iterable[Mapping[str, Any]]) -> dict[tuple[int, int], "Audit"]:
-        """By (seed, step), from the rows of an audit table."""
+    def from_rows(cls, rows: Iterable[Mapping[str, Any]], *columns: str) -> dict[Any, "Audit"]:
+        """From the rows of an audit table, by the `columns` that name a checkpoint."""
         values = collections.defaultdict(list)
         for row in sorted(rows, key=lambda row: row["head"]):
-            values[row["seed"], row["step"]].append(
+            values[tuple(row[name] for name in columns)].append(
                 [row["gap"], row["inconsistency"], row["exposure"]]
             )
         return {key: cls(*np.transpose(heads)) for key, heads in sorted(values.items())}

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastfocus import code_hashes
-from fastfocus.agents.learner import Model
-from fastfocus.agents.networks import Networks
+from fastfocus.agents.model import Model
 from fastfocus.config.settings import Config, Definition
 from fastfocus.config.variants import POOL_NAMES, Pool, add_name
 from fastfocus.errors import InputError
@@ -87,12 +86,12 @@ def pool_code(name: str) -> str:
 
 
 def pool_mask(pool: Pool, audit: Audit, config: Config, entropy: tuple[int, ...]) -> np.ndarray:
-    heads = np.arange(config.agent.heads)
+    heads = np.arange(config.heads)
     if not np.isfinite(audit.score).all():  # A failed lane has no ranking, and still runs.
         return heads >= 0
     size, random = pool.size or config.pool_size, np.random.RandomState(entropy)
     chosen = np.asarray(_RULES[pool.rule](audit, PoolRequest(size, config.focus.threshold, random)))
-    fewest = 1 if config.agent.replacement else config.agent.subset
+    fewest = 1 if config.require_ensemble().replacement else config.require_ensemble().subset
     if (
         chosen.dtype.kind not in "iu"
         or not np.isin(chosen, heads).all()
@@ -105,9 +104,7 @@ def pool_mask(pool: Pool, audit: Audit, config: Config, entropy: tuple[int, ...]
     return np.isin(heads, chosen)
 
 
-def state_pools(
-    networks: Networks, definition: Definition, model: Model, batch: Batch, size: jax.Array
-) -> jax.Array:
+def state_pools(definition: Definition, model: Model, batch: Batch, size: jax.Array) -> jax.Array:
     """(rows, heads): at each transition, the `size` heads whose footprint there is lowest."""
-    gap, inconsistency, _ = row_terms(networks, definition, model, batch)
+    gap, inconsistency, _ = row_terms(definition, model, batch)
     return jnp.argsort(jnp.argsort(footprint(gap, inconsistency).T)) < size

@@ -1,1 +1,1 @@
-"""Compiled chunks of training and evaluation, and the lanes they run on."""
+"""The compiled loops, each written for one lane."""

@@ -1,4 +1,4 @@
-"""Evaluation episodes of the policy's mode, for one lane."""
+"""Evaluation episodes, in which the policy does not explore, for one lane."""
 
 import dataclasses
 
@@ -6,27 +6,28 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 
-from fastfocus.agents.learner import Model
-from fastfocus.agents.networks import Networks
-from fastfocus.loop.lanes import any_lane
+from fastfocus.agents.model import Model
+from fastfocus.config.declaring import MAX_COUNT
+from fastfocus.lanes.layout import any_lane
 from fastfocus.randomness import key_for
-from fastfocus.sim.interface import Env, State
+from fastfocus.tasks.environment import Env, EnvState
 
 TRACED_EPISODES = 4
 
 
 class Episodes(flax.struct.PyTreeNode):
-    states: State
+    states: EnvState
     # Sums of the environment's own rewards. NaN for an episode that broke the simulator.
     returns: jax.Array
     # (time, TRACED_EPISODES, traced): the start of each observation of the first few episodes.
     trace: jax.Array
+    # For a policy that draws noise even when it does not explore.
+    key: jax.Array
 
 
 @dataclasses.dataclass(frozen=True)
-class Evaluator:
+class EvaluationLoop:
     env: Env
-    networks: Networks
     episodes: int
     # How many numbers of each observation to record.
     traced: int
@@ -44,6 +45,7 @@ class Evaluator:
             states.replace(truncated=states.truncated | ~wanted),
             jnp.zeros(self.episodes),
             jax.lax.broadcast(seen, [self.env.episode_steps + 1]),
+            jax.random.fold_in(key, MAX_COUNT),  # No episode has this number.
         )
 
     def chunk(self, now: Episodes, model: Model, first: jax.Array, count: jax.Array) -> Episodes:
@@ -53,7 +55,7 @@ class Evaluator:
         def step(carry: tuple[jax.Array, Episodes]) -> tuple[jax.Array, Episodes]:
             time, now = carry
             active = ~now.states.done
-            actions = model.policy(self.networks, now.states.observation).mode
+            actions = model.act(now.states.observation, jax.random.fold_in(now.key, time))
             states = jax.vmap(self.env.step)(now.states, actions, active)
             trace = now.trace.at[time + 1].set(states.observation[:TRACED_EPISODES, : self.traced])
             returns = now.returns + jnp.where(active, states.reward, 0)
@@ -61,6 +63,7 @@ class Evaluator:
                 states.replace(truncated=states.truncated | states.broken),
                 jnp.where(states.broken, jnp.nan, returns),
                 trace,
+                now.key,
             )
 
         return jax.lax.while_loop(going, step, (first, now))[1]

@@ -10,25 +10,26 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
-import flax.struct
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from fastfocus import blocks
-from fastfocus.agents.learner import Algorithm, Knobs, Learner, Metrics, Model
+from fastfocus.agents.interface import Learner, LearnerState, Metrics, UpdateContext
+from fastfocus.agents.model import Model, no_metrics
 from fastfocus.blocks import lane_by_lane, when
 from fastfocus.config.settings import Definition, Online, Road
 from fastfocus.focus.pools import state_pools
-from fastfocus.loop.lanes import any_lane, most_of_any_lane
+from fastfocus.lanes.layout import any_lane, most_of_any_lane
+from fastfocus.loop.online_state import LaneInputs, OnlineState, Pull, StepKeys
 from fastfocus.randomness import Stream, key_for
 from fastfocus.replay import road
 from fastfocus.replay.balanced import TRAINING_ROWS, Balanced
-from fastfocus.replay.buffer import Buffer, from_both, mixed_slices
+from fastfocus.replay.buffer import BatchForm, Buffer, from_both, mixed_slices
 from fastfocus.replay.mixing import Mixer, MixerState, MixingContext
-from fastfocus.sim.interface import Env, State, restart_if_done
+from fastfocus.tasks.environment import Env, EnvState, restart_if_done
 from fastfocus.transitions import Batch, Rewards, row_width
 
 _Steps = TypeVar("_Steps", jax.Array, np.ndarray)
@@ -38,61 +39,7 @@ LONGEST_CHUNK = 1000
 _LONGEST_FIXED_EPISODE = 4096
 
 
-class Variant(flax.struct.PyTreeNode):
-    """What makes this lane differ from the others of its program."""
-
-    seed: jax.Array
-    knobs: Knobs
-    rule: jax.Array
-    argument: jax.Array
-    pool_size: jax.Array
-    pool_until: jax.Array
-
-
-class OnlineState(flax.struct.PyTreeNode):
-    learner: Learner
-    # With a leading axis of environments.
-    env: State
-    buffer: Buffer
-    mixer: MixerState
-    pool: jax.Array
-    balanced: Balanced | None
-    # Of the latest round of updates.
-    metrics: Metrics
-
-
-class Pull(flax.struct.PyTreeNode):
-    """A period that ended with this tick, if `ended`."""
-
-    ended: jax.Array
-    ratio: jax.Array
-    # The offline share that its batches really had.
-    share: jax.Array
-    reward: jax.Array
-
-    @classmethod
-    def none(cls) -> "Pull":
-        return cls(jnp.zeros((), bool), *jnp.zeros(3))
-
-
-class _Keys(NamedTuple):
-    """The random keys of one step, by purpose."""
-
-    noise: jax.Array
-    random_action: jax.Array
-    reset: jax.Array
-    batch: jax.Array
-    update: jax.Array
-    rebalance: jax.Array
-    pull: jax.Array
-
-    @classmethod
-    def at(cls, seed: jax.Array, step: jax.Array) -> "_Keys":
-        acting, learning = jax.random.split(key_for(seed, Stream.ONLINE, step))
-        return cls(*jax.random.split(acting, 3), *jax.random.split(learning, 4))
-
-
-def _repaired(before: State, after: State) -> State:
+def _repaired(before: EnvState, after: EnvState) -> EnvState:
     """A step that broke the simulator is a time-out, and repeats what it failed to give."""
     seen, rewarded = jnp.isfinite(after.observation).all(), jnp.isfinite(after.reward)
     return after.replace(
@@ -103,10 +50,10 @@ def _repaired(before: State, after: State) -> State:
 
 
 @dataclasses.dataclass(frozen=True)
-class FineTuning:
+class OnlineLoop:
     online: Online
     road: Road
-    algorithm: Algorithm
+    learner: Learner
     env: Env
     rewards: Rewards
     mixer: Mixer
@@ -121,26 +68,30 @@ class FineTuning:
     # branch, at which an accelerator would wait for the host and copy the learner.
     rounds: int | None = None
 
-    def init(self, learner: Learner, variant: Variant, pool: jax.Array) -> OnlineState:
-        keys = jax.random.split(key_for(variant.seed, Stream.FINE_TUNING_START), 3)
+    def _model(self, state: LearnerState, lane: LaneInputs) -> Model:
+        return Model(self.learner, state, lane.knobs)
+
+    def init(self, learner: LearnerState, lane: LaneInputs, pool: jax.Array | None) -> OnlineState:
+        keys = jax.random.split(key_for(lane.seed, Stream.FINE_TUNING_START), 3)
         sizes, steps = (self.env.observation_size, self.env.action_size), self.online.steps
         others = jax.random.split(jax.random.fold_in(keys[0], 1), self.online.envs - 1)
+        start = lane_by_lane(Model.start_finetuning)
         return OnlineState(
-            learner=learner,
+            learner=start(self._model(learner, lane), jax.random.fold_in(keys[1], 1)),
             env=jax.vmap(self.env.reset)(jnp.concatenate([keys[:1], others])),
             buffer=Buffer.empty(steps, row_width(*sizes), self.online.envs),
-            mixer=self.mixer.init(variant.rule, self._context(keys[1], variant, jnp.int32(0))),
+            mixer=self.mixer.init(lane.rule, self._context(keys[1], lane, jnp.int32(0))),
             pool=pool,
             balanced=Balanced.init(keys[2], sum(sizes), self.dataset_rows, steps)
             if self.balanced
             else None,
-            metrics=Metrics.zeros(),
+            metrics=no_metrics(self.learner),
         )
 
     def chunk(
         self,
         state: OnlineState,
-        variant: Variant,
+        lane: LaneInputs,
         first: jax.Array,
         count: jax.Array,
         dataset: Buffer,
@@ -150,11 +101,11 @@ class FineTuning:
 
         def tick(number: jax.Array, carry: tuple[OnlineState, Pull]) -> tuple[OnlineState, Pull]:
             steps = number * envs + jnp.arange(envs)
-            state = self.interact(carry[0], variant.seed, steps, (first <= steps) & (steps < end))
+            state = self.interact(carry[0], lane, steps, (first <= steps) & (steps < end))
             before = number * envs
             after = jnp.where(before + envs <= end, before + envs, before)
-            state = self.learn(state, variant, before, after, dataset)
-            mixer, pull = self._pull(state, variant, before, after, dataset)
+            state = self.learn(state, lane, before, after, dataset)
+            mixer, pull = self._pull(state, lane, before, after, dataset)
             pulls = jax.tree.map(
                 lambda log, x: log.at[number - first // envs].set(x), carry[1], pull
             )
@@ -163,7 +114,7 @@ class FineTuning:
         pulls = jax.tree.map(lambda x: jax.lax.broadcast(x, [LONGEST_CHUNK]), Pull.none())
         return jax.lax.fori_loop(first // envs, (end - 1) // envs + 1, tick, (state, pulls))
 
-    def stretches(self, first: int, count: int) -> Iterator[tuple["FineTuning", int, int]]:
+    def stretches(self, first: int, count: int) -> Iterator[tuple["OnlineLoop", int, int]]:
         """Cuts steps into chunks whose ticks are alike: the program, first step and count of each.
 
         On a CPU a branch costs nothing, so one program takes them all.
@@ -180,14 +131,14 @@ class FineTuning:
             yield dataclasses.replace(self, rounds=each), start, stop - start
 
     def interact(
-        self, state: OnlineState, seed: jax.Array, steps: jax.Array, active: jax.Array
+        self, state: OnlineState, lane: LaneInputs, steps: jax.Array, active: jax.Array
     ) -> OnlineState:
         """One tick into the buffer. Only the `active` environments take their step."""
-        act = functools.partial(self._act, state.learner.model, seed)
+        act = functools.partial(self._act, self._model(state.learner, lane), lane.seed)
         env, after, rows = jax.vmap(act)(state.env, steps, active)
         ended = after.done & active
         buffer = state.buffer.add(rows.pack(), ended, active)
-        if self.online.penalty:
+        if "returns" in self.learner.extra_columns(online=True):
             lengths, limit = after.steps * ended, self.env.episode_steps
             fixed = self.rounds is not None and limit <= _LONGEST_FIXED_EPISODE
             longest = limit if fixed else most_of_any_lane(lengths.max())
@@ -196,12 +147,11 @@ class FineTuning:
         return state.replace(env=env, buffer=buffer, balanced=balanced)
 
     def _act(
-        self, model: Model, seed: jax.Array, before: State, step: jax.Array, active: jax.Array
-    ) -> tuple[State, State, Batch]:
+        self, model: Model, seed: jax.Array, before: EnvState, step: jax.Array, active: jax.Array
+    ) -> tuple[EnvState, EnvState, Batch]:
         """For one environment: its state to go on from, that before any reset, and the row."""
-        keys, online, shape = _Keys.at(seed, step), self.online, (self.env.action_size,)
-        policy = model.policy(self.algorithm.networks, before.observation)
-        action, _ = policy.sample(jax.random.normal(keys.noise, shape))
+        keys, online, shape = StepKeys.at(seed, step), self.online, (self.env.action_size,)
+        action = model.act(before.observation, keys.noise, explore=True)
         if online.random_warmup:
             random = jax.random.uniform(keys.random_action, shape, minval=-1)
             action = jnp.where(step < online.warmup, random, action)
@@ -228,16 +178,16 @@ class FineTuning:
     def learn(
         self,
         state: OnlineState,
-        variant: Variant,
+        lane: LaneInputs,
         before: jax.Array,
         after: jax.Array,
         dataset: Buffer,
     ) -> OnlineState:
         """The rounds of updates that fall due between these two counts of steps."""
-        online, agent = self.online, self.algorithm.networks.settings
+        online, form = self.online, BatchForm.of(self.learner, online=True)
         shape = (online.utd, online.batch_size // online.utd)
         take = functools.partial(from_both, dataset, state.buffer)
-        Carry = tuple[Learner, Metrics, Balanced | None, jax.Array]
+        Carry = tuple[LearnerState, Metrics, Balanced | None, jax.Array]
 
         def one_round(slot: jax.Array, carry: Carry) -> Carry:
             learner, metrics, balanced, shares = carry
@@ -245,19 +195,18 @@ class FineTuning:
             # If it is not due, a batch is drawn but nothing changes.
             due = number < self._rounds(after) if self.rounds is None else jnp.array(True)
             step = online.warmup + (number + 1) * online.steps_per_update - 1
-            keys = _Keys.at(variant.seed, step)
+            keys = StepKeys.at(lane.seed, step)
             if balanced is None:
                 index = mixed_slices(keys.batch, dataset, state.buffer, state.mixer.ratio, shape)
             else:
                 index = balanced.tree.sample(keys.batch, online.batch_size).reshape(shape)
-            single = take(index, self.env.observation_size)
-            batch = take(index, self.env.observation_size, agent.n_step, agent.discount)
+            single = take(index, BatchForm(self.env.observation_size))
+            batch = take(index, form)
             if balanced is not None:
                 both = self._both_kinds(keys.rebalance, state, dataset, TRAINING_ROWS)
-                balanced = balanced.learn(
-                    learner.model.scaling, (*both, single), index.ravel(), due
-                )
-            given = learner, batch, single if self.per_state else None, state.pool, variant, step
+                scaled = self._model(learner, lane).scaled
+                balanced = balanced.learn(scaled, (*both, single), index.ravel(), due)
+            given = learner, batch, single if self.per_state else None, state.pool, lane, step
             learner, metrics = jax.lax.cond(
                 due,
                 lambda: lane_by_lane(self._update)(keys.update, *given),
@@ -277,47 +226,48 @@ class FineTuning:
     def _update(
         self,
         key: jax.Array,
-        learner: Learner,
+        learner: LearnerState,
         batch: Batch,
         audited: Batch | None,
-        pool: jax.Array,
-        variant: Variant,
+        pool: jax.Array | None,
+        lane: LaneInputs,
         step: jax.Array,
-    ) -> tuple[Learner, Metrics]:
+    ) -> tuple[LearnerState, Metrics]:
         """With per-state pools, `audited` holds the first step of each of the batch's rows."""
-        if audited is None:
-            pools = jax.lax.broadcast(pool, [self.online.utd])
-        else:
-            audit = self.algorithm.networks, self.definition, learner.model
-            pools = jax.lax.map(lambda rows: state_pools(*audit, rows, variant.pool_size), audited)
-        pools |= step >= variant.pool_until
-        return self.algorithm.finetune(key, learner, batch, pools, variant.knobs)
+        model, pools = self._model(learner, lane), None
+        if audited is not None:
+            choose = functools.partial(state_pools, self.definition, model, size=lane.pool_size)
+            pools = jax.lax.map(choose, audited) | (step >= lane.pool_until)
+        elif pool is not None:
+            pools = jax.lax.broadcast(pool, [self.online.utd]) | (step >= lane.pool_until)
+        return model.update(key, batch, UpdateContext(True, step, pools))
 
     def _both_kinds(
         self, key: jax.Array, state: OnlineState, dataset: Buffer, count: int
     ) -> list[Batch]:
         """`count` offline rows, and as many online ones."""
         return [
-            rows.batch(rows.draw(key, (count,)), self.env.observation_size)
+            rows.batch(rows.draw(key, (count,)), BatchForm(self.env.observation_size))
             for rows, key in zip((dataset, state.buffer), jax.random.split(key), strict=True)
         ]
 
-    def _context(self, key: jax.Array, variant: Variant, step: jax.Array) -> MixingContext:
+    def _context(self, key: jax.Array, lane: LaneInputs, step: jax.Array) -> MixingContext:
         online, learned = self.online, self._learned(step)
         return MixingContext(
             key=key,
             step=learned,
             progress=learned / max(online.steps - online.warmup, 1),
-            argument=variant.argument,
+            argument=lane.argument,
             arms=jnp.array(self.road.arms),
-            knobs=variant.knobs,
+            knobs=lane.knobs,
+            dataset_share=self.dataset_rows / (self.dataset_rows + step.astype(jnp.float32)),
             longest_window=self.longest_window,
         )
 
     def _pull(
         self,
         state: OnlineState,
-        variant: Variant,
+        lane: LaneInputs,
         before: jax.Array,
         after: jax.Array,
         dataset: Buffer,
@@ -326,28 +276,28 @@ class FineTuning:
 
         A period that has had no update goes on.
         """
-        rows_key, score_key, rule_key = jax.random.split(_Keys.at(variant.seed, after - 1).pull, 3)
-        mixer, period, complete = state.mixer, variant.knobs.period, after > before
+        rows_key, score_key, rule_key = jax.random.split(StepKeys.at(lane.seed, after - 1).pull, 3)
+        mixer, period, complete = state.mixer, lane.knobs.period, after > before
         rounds = self._rounds(after) - self._rounds(after - mixer.age)
         over = jnp.where(period > 0, mixer.age >= period, state.buffer.last[before])
         ended = complete & over & (rounds > 0)
-        wanted = ended & self.mixer.flag("scored", variant.rule)
+        wanted = ended & self.mixer.flag("scored", lane.rule)
 
         def score() -> jax.Array:
             batches = self._both_kinds(rows_key, state, dataset, self.road.rows)
-            model, kappa = state.learner.model, variant.knobs.kappa
+            model, kappa = self._model(state.learner, lane).without_moments(), lane.knobs.kappa
             return lane_by_lane(self._score)(wanted, score_key, model, *batches, kappa)
 
         def update() -> MixerState:
-            context = self._context(rule_key, variant, after)
-            return self.mixer.update(mixer, variant.rule, ended, reward, context)
+            context = self._context(rule_key, lane, after)
+            return self.mixer.update(mixer, lane.rule, ended, reward, context)
 
         reward = jnp.float32(jnp.nan)
         if any(rule.scored for rule in self.mixer.rules):
             reward = when(any_lane(wanted), score, reward)
         share = mixer.shares / jnp.maximum(rounds, 1)
         pull = Pull(ended, share if self.balanced else mixer.ratio, share, reward)
-        due = any_lane(ended | self.mixer.flag("every_step", variant.rule) & complete)
+        due = any_lane(ended | self.mixer.flag("every_step", lane.rule) & complete)
         return when(due, update, mixer), pull
 
     def _score(
@@ -361,6 +311,6 @@ class FineTuning:
     ) -> jax.Array:
         return when(
             wanted,
-            lambda: road.reward(key, self.algorithm.networks, model, offline, online, kappa),
+            lambda: road.reward(key, model, offline, online, kappa),
             jnp.float32(jnp.nan),
         )

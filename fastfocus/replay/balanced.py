@@ -1,6 +1,6 @@
 """Balanced replay (Lee et al., 2022): rows are drawn by how online they look."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import flax.linen as nn
 import flax.struct
@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from fastfocus.agents.networks import Params, Scaling
+from fastfocus.agents.interface import Params
 from fastfocus.blocks import lane_by_lane
 from fastfocus.replay.priorities import PriorityTree
 from fastfocus.transitions import Batch
@@ -85,13 +85,17 @@ class Balanced(flax.struct.PyTreeNode):
         return self.replace(tree=self.tree.update(index, jnp.full(index.shape, self.highest)))
 
     def learn(
-        self, scaling: Scaling, batches: Sequence[Batch], index: jax.Array, due: jax.Array
+        self,
+        scaled: Callable[[jax.Array], jax.Array],
+        batches: Sequence[Batch],
+        index: jax.Array,
+        due: jax.Array,
     ) -> "Balanced":
         """If `due`, trains the density ratio, and scores again the rows just drawn from `index`.
 
         `batches` are offline rows, online rows, and the drawn rows.
         """
-        inputs = [jnp.concat([scaling(x.observations), x.actions], axis=-1) for x in batches]
+        inputs = [jnp.concat([scaled(x.observations), x.actions], axis=-1) for x in batches]
         inputs = [each.reshape(-1, each.shape[-1]) for each in inputs]
         unchanged = self.estimator, self.tree.priorities(index)
         estimator, priorities = jax.lax.cond(

@@ -1,12 +1,32 @@
 """Transitions on the device, offline or online: packed rows that know where their episode ends."""
 
+from typing import TYPE_CHECKING, NamedTuple
+
 import flax.struct
 import jax
 import jax.numpy as jnp
 
 from fastfocus.transitions import MASK_COLUMN, RETURN_COLUMN, REWARD_COLUMN, Batch, Rewards
 
+if TYPE_CHECKING:
+    from fastfocus.agents.interface import Learner
+
 _RETURN_WINDOW = 1024
+
+
+class BatchForm(NamedTuple):
+    """How stored rows become a batch."""
+
+    observation_size: int
+    # Each row is joined with up to `steps` - 1 of those that follow it.
+    steps: int = 1
+    discount: float = 1.0
+    next_actions: bool = False
+
+    @classmethod
+    def of(cls, learner: "Learner", online: bool) -> "BatchForm":
+        settings, wanted = learner.settings, "next_actions" in learner.extra_columns(online)
+        return cls(learner.observation_size, settings.n_step, settings.discount, wanted)
 
 
 class Buffer(flax.struct.PyTreeNode):
@@ -39,19 +59,25 @@ class Buffer(flax.struct.PyTreeNode):
         """Indices of written rows: uniform, with replacement."""
         return jax.random.randint(key, shape, 0, self.size)
 
-    def batch(
-        self, index: jax.Array, observation_size: int, steps: int = 1, discount: float = 1.0
-    ) -> Batch:
-        """The rows at `index`, each joined with up to `steps` - 1 of those that follow it.
+    def _next_actions(self, index: jax.Array, form: BatchForm) -> jax.Array | None:
+        if not form.next_actions:
+            return None
+        ends = self.last[index] | (index + self.envs >= self.size)
+        following = self.rows[jnp.where(ends, index, index + self.envs)]
+        return Batch.unpack(following, form.observation_size).actions
+
+    def batch(self, index: jax.Array, form: BatchForm) -> Batch:
+        """The rows at `index`, each joined with up to `form.steps` - 1 of those that follow it.
 
         A row is cut short at a terminal, at its trajectory's last row, and at the newest row of its
         environment. One that joins k steps has their discounted rewards, the last one's next
         observation, and that one's mask times discount^(k - 1). So r + discount * m * V(s') is
         the k-step target, and a learner need not know.
         """
+        observation_size, steps, discount, _ = form
         first = Batch.unpack(self.rows[index], observation_size)
         if steps == 1:
-            return first
+            return first.replace(next_actions=self._next_actions(index, form))
         ahead = index[..., None] + self.envs * jnp.arange(steps)
         newest = ahead + self.envs >= self.size
         ahead = ahead.clip(max=self.size - 1)
@@ -64,6 +90,7 @@ class Buffer(flax.struct.PyTreeNode):
             next_observations=final.next_observations,
             rewards=jnp.where(jnp.arange(steps) <= further[..., None], rewards, 0).sum(-1),
             masks=discounts[further] * final.masks,
+            next_actions=self._next_actions(index + self.envs * further, form),
         )
 
     def fill_returns(
@@ -103,17 +130,14 @@ def mixed_slices(
     return jnp.where(offline, dataset.draw(offline_key, shape), online)
 
 
-def from_both(
-    dataset: Buffer,
-    replay: Buffer,
-    index: jax.Array,
-    observation_size: int,
-    steps: int = 1,
-    discount: float = 1.0,
-) -> Batch:
+def from_both(dataset: Buffer, replay: Buffer, index: jax.Array, form: BatchForm) -> Batch:
     """`Buffer.batch`, for indices that count the dataset's rows and then the replay buffer's."""
     offline = index < len(dataset.rows)
-    how = observation_size, steps, discount
-    old = dataset.batch(jnp.where(offline, index, 0), *how)
-    new = replay.batch(jnp.where(offline, 0, index - len(dataset.rows)), *how)
-    return Batch.unpack(jnp.where(offline[..., None], old.pack(), new.pack()), observation_size)
+    old = dataset.batch(jnp.where(offline, index, 0), form)
+    new = replay.batch(jnp.where(offline, 0, index - len(dataset.rows)), form)
+    rows = jnp.where(offline[..., None], old.pack(), new.pack())
+    batch = Batch.unpack(rows, form.observation_size)
+    if not form.next_actions:
+        return batch
+    next_actions = jnp.where(offline[..., None], old.next_actions, new.next_actions)
+    return batch.replace(next_actions=next_actions)

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 
 from fastfocus import code_hashes
-from fastfocus.agents.learner import Knobs
+from fastfocus.agents.model import Knobs
+from fastfocus.blocks import select
 from fastfocus.config.variants import MIXING_NAMES, add_name
 from fastfocus.replay.road import Bandit
-from fastfocus.sim.interface import select
 
 
 class MixingContext(flax.struct.PyTreeNode):
@@ -25,6 +25,8 @@ class MixingContext(flax.struct.PyTreeNode):
     # road.arms
     arms: jax.Array
     knobs: Knobs
+    # The dataset's share of all the transitions so far, offline and online.
+    dataset_share: jax.Array
     longest_window: int = flax.struct.field(pytree_node=False)
 
 
@@ -80,6 +82,7 @@ RULES = {
     "decreasing": _stateless(_decreasing, uses_progress=True, every_step=True),
     # Balanced replay draws by priority and has no ratio.
     "balanced": _stateless(lambda _: jnp.nan),
+    "proportional": _stateless(lambda context: context.dataset_share, every_step=True),
 }
 _BUILT_IN = len(RULES)
 

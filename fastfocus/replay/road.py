@@ -4,8 +4,7 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 
-from fastfocus.agents.learner import Model
-from fastfocus.agents.networks import Networks
+from fastfocus.agents.model import Model
 from fastfocus.transitions import Batch
 
 
@@ -41,17 +40,15 @@ class Bandit(flax.struct.PyTreeNode):
         return jnp.argmax(jnp.where(counts == 0, jnp.inf, means + bonus))
 
 
-def improvement(key: jax.Array, networks: Networks, model: Model, batch: Batch) -> jax.Array:
+def improvement(key: jax.Array, model: Model, batch: Batch) -> jax.Array:
     """E Q(s, a ~ pi) - E Q(s, a) over a batch, with Q the minimum over heads."""
-    noise = jax.random.normal(key, batch.actions.shape)
-    sampled, _ = model.policy(networks, batch.observations).sample(noise)
-    own, stored = model.q(networks, batch.observations, jnp.stack([sampled, batch.actions])).min(0)
+    sampled = model.act(batch.observations, key, explore=True)
+    own, stored = model.q(batch.observations, jnp.stack([sampled, batch.actions])).min(0)
     return (own - stored).mean()
 
 
 def reward(
     key: jax.Array,
-    networks: Networks,
     model: Model,
     offline: Batch,
     online: Batch,
@@ -59,5 +56,5 @@ def reward(
 ) -> jax.Array:
     """The policy's improvement on offline data, less kappa times that on its own replay."""
     offline_key, online_key = jax.random.split(key)
-    gained = improvement(offline_key, networks, model, offline)
-    return gained - kappa * improvement(online_key, networks, model, online)
+    gained = improvement(offline_key, model, offline)
+    return gained - kappa * improvement(online_key, model, online)

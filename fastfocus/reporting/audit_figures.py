@@ -63,7 +63,7 @@ def heat_maps(results: Results) -> Figure:
     """One for each of the first seeds, since a head's number means nothing across seeds."""
     steps = sorted({step for _, step in results.audits})
     seeds = sorted({seed for seed, _ in results.audits})[:HEAT_MAPS]
-    missing = np.full(results.config.agent.heads, np.nan)
+    missing = np.full(results.config.heads, np.nan)
     audits = [[results.audits.get((seed, step)) for step in steps] for seed in seeds]
     grids = np.array([[each.footprint if each else missing for each in own] for own in audits])
     grids = np.ma.masked_invalid(grids)

@@ -11,8 +11,9 @@ from fastfocus.reporting.display import counted
 from fastfocus.reporting.measures import FAILED_NOTE
 from fastfocus.reporting.results import Results, mean_of_finite
 from fastfocus.reporting.sheet import Sheet, over_seeds
-from fastfocus.reporting.summaries import summary
+from fastfocus.reporting.summaries import offline_sweep, summary
 from fastfocus.runs.folder import CURVES, Run
+from fastfocus.runs.pooling import Stored
 
 # Enough for the ten rules of ROAD's table. The report has the rest.
 _MOST_VARIANTS = 10
@@ -37,7 +38,7 @@ def _one_variant(sheet: Sheet) -> list[str]:
 
 def _several_variants(results: Results, sheet: Sheet) -> Iterator[str]:
     columns = {name: _column(sheet, name) for name in sheet.columns[:4]}
-    if len({arm.checkpoint for arm in results.arms}) == 1:
+    if len({variant.checkpoint for variant in results.variants}) == 1:
         yield f"  pretrained  {columns.pop('pretrained')[0]}"
     rules, best = mixing_table(results), []
     if rules and len(rules.rows) == len(sheet.rows) and "pretrained" not in columns:
@@ -55,11 +56,22 @@ def _several_variants(results: Results, sheet: Sheet) -> Iterator[str]:
         yield textwrap.fill(f"Best fixed ratio, chosen on these seeds: {'; '.join(best)}", 79)
 
 
+def _swept_values(results: Results, sheet: Sheet) -> list[str]:
+    names = ["pretrained with", *["variant"] * (len(results.variants) > 1), "pretrained"]
+    names += ["fine-tuned"] * bool(results.variants) + ["minus the first"]
+    rows = [list(cells) for cells in zip(*(_column(sheet, name) for name in names), strict=True)]
+    more = len(rows) - _MOST_VARIANTS
+    rest = [f"  and {more:,} more, which the report has"] * (more > 0)
+    return _aligned([names, *rows[:_MOST_VARIANTS]]) + rest
+
+
 def _remarks(results: Results) -> Iterator[str]:
-    if failed := sum(map(len, map(results.failures, results.arms))) or len(results.failures(None)):
+    if failed := sum(map(len, map(results.failures, results.variants))) or len(
+        results.failures(None)
+    ):
         yield f"{counted(failed, 'lane')} failed (NaN, or Q far out of range) and still count."
         yield FAILED_NOTE
-    if results.arms and (online := results.config.online).steps < online.first_update:
+    if results.variants and (online := results.config.online).steps < online.first_update:
         yield "Fine-tuning ended in its warm-up: no update was made, so any change is chance."
     if results.audits:
         step = max(step for _, step in results.audits)
@@ -75,15 +87,24 @@ def _reported(run: Run) -> Run:
 
 
 def closing(run: Run) -> str:
-    results = Results.of([run])
-    sheet = summary(results)
+    each = Results.by_offline_sweep([Stored(run)])
+    results, swept = each[0], len(each) > 1
+    sheet = offline_sweep(each) if swept else summary(results)
     over = over_seeds({row["seeds"] for row in sheet.rows}, "mean [95% interval]")
-    answer = _several_variants(results, sheet) if len(sheet.rows) > 1 else _one_variant(sheet)
+    if swept:
+        answer = _swept_values(results, sheet)
+    else:
+        answer = list(_several_variants(results, sheet)) if sheet.rows[1:] else _one_variant(sheet)
+    remarks = [
+        f"{one.offline_sweep}: {remark}" if swept else remark
+        for one in each[:_MOST_VARIANTS]
+        for remark in _remarks(one)
+    ]
     return "\n".join(
         [
             f"\n{_TITLES[results.metric]}: {over}",
             *answer,
-            *_remarks(results),
+            *remarks,
             "",
             f"Learning curves: {run.path / CURVES}",
             f"Run folder: {run.path}",

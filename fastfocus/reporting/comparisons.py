@@ -8,22 +8,22 @@ from fastfocus.reporting import statistics
 from fastfocus.reporting.results import Results, mean_of_finite
 from fastfocus.reporting.sheet import INTERVAL_NOTE, Sheet
 from fastfocus.reporting.statistics import Sample
-from fastfocus.runs.lane import Arm
+from fastfocus.runs.lane import Variant
 from fastfocus.runs.tables import Row
 
 
-def transfers(results: Results, arm: Arm, burn_in: int) -> dict[str, dict[int, Sample]]:
-    """Table 2's metrics by name, then by seed, for the seeds that reached the arm's last step."""
+def transfers(results: Results, variant: Variant, burn_in: int) -> dict[str, dict[int, Sample]]:
+    """Table 2's metrics by name, then by seed, for the seeds that reached the last step."""
     curves, last, every = (
-        results.curves(arm),
-        results.last_step(arm),
+        results.curves(variant),
+        results.last_step(variant),
         results.config.online.eval_every,
     )
     # Not the ends of shorter runs, which only some lanes may have.
     steps = {*range(every, last, every), last}
     found = {
         seed: statistics.transfer({at: x for at, x in curves[seed].items() if at in steps}, burn_in)
-        for seed in results.final(arm)
+        for seed in results.final(variant)
     }
     names = {"auc": "AUC", "std": "Std", "high": "Frac ≥ 0.9", "final": "Final"}
     if not results.measure.is_rate:
@@ -37,19 +37,23 @@ def transfers(results: Results, arm: Arm, burn_in: int) -> dict[str, dict[int, S
 def transfer_table(results: Results, burn_in: int) -> Sheet | None:
     rows: list[Row] = []
     measure = results.measure
-    for arm in results.arms:
-        metrics = {name: list(x.values()) for name, x in transfers(results, arm, burn_in).items()}
-        cv = results.cv(arm.checkpoint)
+    for variant in results.variants:
+        metrics = {
+            name: list(x.values()) for name, x in transfers(results, variant, burn_in).items()
+        }
+        cv = results.cv(variant.checkpoint)
         rows.append(
             {
-                "variant": results.label(arm),
-                "CV": mean_of_finite(cv[seed] for seed in results.final(arm) if seed in cv).value,
+                "variant": results.label(variant),
+                "CV": mean_of_finite(
+                    cv[seed] for seed in results.final(variant) if seed in cv
+                ).value,
                 **{name: measure.estimate(samples) for name, samples in metrics.items()},
                 "Final IQM": measure.estimate(metrics["Final"], statistics.interquartile_mean),
-                "at step": results.last_step(arm),
+                "at step": results.last_step(variant),
                 "seeds": len(metrics["Final"]),
-                "failed": len(results.failures(arm)),
-                "unfinished": results.unfinished(arm),
+                "failed": len(results.failures(variant)),
+                "unfinished": results.unfinished(variant),
             }
         )
     note = (
@@ -62,23 +66,26 @@ def transfer_table(results: Results, burn_in: int) -> Sheet | None:
     return Sheet("transfer", title, rows, note, styles, results.definition) if rows else None
 
 
-def _comparable(results: Results, arm: Arm, other: Arm) -> bool:
-    """Two arms are compared only at one step."""
-    return arm != other and results.last_step(arm) == results.last_step(other) > 0
+def _comparable(results: Results, variant: Variant, other: Variant) -> bool:
+    """Two variants are compared only at one step."""
+    return variant != other and results.last_step(variant) == results.last_step(other) > 0
 
 
-def _pairs(results: Results, arm: Arm, other: Arm) -> int:
-    return len(results.final(arm).keys() & results.final(other).keys())
+def _pairs(results: Results, variant: Variant, other: Variant) -> int:
+    return len(results.final(variant).keys() & results.final(other).keys())
 
 
 def against_all(results: Results, burn_in: int) -> Sheet | None:
     rows: list[Row] = []
-    for arm in results.arms:
-        if _comparable(results, arm, baseline := arm._replace(pool="all")):
-            own, theirs = (transfers(results, each, burn_in) for each in (arm, baseline))
+    for variant in results.variants:
+        if _comparable(results, variant, baseline := variant._replace(pool="all")):
+            own, theirs = (transfers(results, each, burn_in) for each in (variant, baseline))
             changes = {name: results.measure.difference(own[name], theirs[name]) for name in own}
-            counts = {"at step": results.last_step(arm), "pairs": _pairs(results, arm, baseline)}
-            rows.append({"variant": results.label(arm), **changes, **counts})
+            counts = {
+                "at step": results.last_step(variant),
+                "pairs": _pairs(results, variant, baseline),
+            }
+            rows.append({"variant": results.label(variant), **changes, **counts})
     if not rows:
         return None
     note = f"{INTERVAL_NOTE} Not corrected for the number of comparisons."
@@ -87,27 +94,28 @@ def against_all(results: Results, burn_in: int) -> Sheet | None:
     return Sheet("paired", title, rows, note, styles, results.definition)
 
 
-def _mixing_rows(results: Results, road: Arm, rivals: list[Arm]) -> list[Row]:
-    measure, finals = results.measure, {arm: results.final(arm) for arm in rivals}
+def _mixing_rows(results: Results, road: Variant, rivals: list[Variant]) -> list[Row]:
+    measure, finals = results.measure, {variant: results.final(variant) for variant in rivals}
     means = {
-        arm: round(float(np.mean([each.value for each in finals[arm].values()])), 9)
-        for arm in rivals
-        if arm.mixing.partition(":")[0] in ("none", "fixed") and _comparable(results, arm, road)
+        variant: round(float(np.mean([each.value for each in finals[variant].values()])), 9)
+        for variant in rivals
+        if variant.mixing.partition(":")[0] in ("none", "fixed")
+        and _comparable(results, variant, road)
     }
     best, rows = max(means.values(), default=None), []
-    for arm in rivals:
-        compared = _comparable(results, arm, road)
+    for variant in rivals:
+        compared = _comparable(results, variant, road)
         rows.append(
             {
-                "rule": results.label(arm),
-                "final": measure.estimate(list(finals[arm].values())),
-                "ROAD minus this": measure.difference(finals[road], finals[arm])
+                "rule": results.label(variant),
+                "final": measure.estimate(list(finals[variant].values())),
+                "ROAD minus this": measure.difference(finals[road], finals[variant])
                 if compared
                 else None,
-                "at step": results.last_step(arm),
-                "seeds": len(finals[arm]),
-                "pairs": _pairs(results, arm, road) if compared else None,
-                "note": "best fixed ratio" if arm in means and means[arm] == best else "",
+                "at step": results.last_step(variant),
+                "seeds": len(finals[variant]),
+                "pairs": _pairs(results, variant, road) if compared else None,
+                "note": "best fixed ratio" if variant in means and means[variant] == best else "",
             }
         )
     return rows
@@ -116,8 +124,8 @@ def _mixing_rows(results: Results, road: Arm, rivals: list[Arm]) -> list[Row]:
 def mixing_table(results: Results) -> Sheet | None:
     """For each setting in which ROAD ran beside other rules."""
     settings = collections.defaultdict(list)
-    for arm in results.arms:
-        settings[arm._replace(mixing="road")].append(arm)
+    for variant in results.variants:
+        settings[variant._replace(mixing="road")].append(variant)
     rows = [
         row
         for road, rivals in settings.items()

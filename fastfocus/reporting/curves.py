@@ -1,6 +1,7 @@
 """Figures over training steps: learning curves, and the offline share."""
 
 import collections
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -23,45 +24,47 @@ from fastfocus.reporting.style import (
     step_text,
     styled,
 )
-from fastfocus.runs.lane import Arm, Lane
+from fastfocus.runs.lane import Lane, Variant
 
 _RATIO_POINTS = 20
 _MOST_PANELS = 23
 _STYLES = ("-", "--", ":", "-.")
 _MOST_LINES = len(COLOURS) * len(_STYLES)
 # By the panel's title, then by the line's label.
-Facets = dict[str, dict[str, Arm]]
+Facets = dict[str, dict[str, Variant]]
 
 
-def facets(results: Results, arms: Sequence[Arm]) -> Facets:
+def facets(results: Results, variants: Sequence[Variant]) -> Facets:
     """One line for each value of what varies most, and a panel for each setting of the rest.
 
     Lines past the colours in their four styles, and panels past a page's worth, are left out.
     """
-    counts = {name: len({getattr(arm, name) for arm in arms}) for name in Arm._fields}
+    counts = {
+        name: len({getattr(variant, name) for variant in variants}) for name in Variant._fields
+    }
     line = max(("pool", "mixing", "sweep"), key=counts.__getitem__)
     line = line if counts[line] > 1 else "checkpoint" if counts["checkpoint"] > 1 else "mixing"
 
-    def words(arm: Arm, name: str) -> str:
-        value = getattr(arm, name)
-        return {"checkpoint": f"from {step_text(arm.checkpoint)}", "pool": f"pool {value}"}.get(
+    def words(variant: Variant, name: str) -> str:
+        value = getattr(variant, name)
+        return {"checkpoint": f"from {step_text(variant.checkpoint)}", "pool": f"pool {value}"}.get(
             name, value or "not swept"
         )
 
     found: Facets = collections.defaultdict(dict)
-    for arm in arms:
+    for variant in variants:
         title = ", ".join(
-            words(arm, name) for name in Arm._fields if name != line and counts[name] > 1
+            words(variant, name) for name in Variant._fields if name != line and counts[name] > 1
         )
         if (title in found or len(found) < _MOST_PANELS) and len(found[title]) < _MOST_LINES:
-            found[title][words(arm, line)] = arm
+            found[title][words(variant, line)] = variant
     return found
 
 
-def _heading(results: Results, groups: Facets, arms: int) -> str:
-    drawn = [arm for lines in groups.values() for arm in lines.values()]
-    counts = {len(results.curves(arm)) for arm in (None, *drawn)} - {0}
-    left_out = f"; {len(drawn)} of {arms:,} variants" * (len(drawn) < arms)
+def _heading(results: Results, groups: Facets, variants: int) -> str:
+    drawn = [variant for lines in groups.values() for variant in lines.values()]
+    counts = {len(results.curves(variant)) for variant in (None, *drawn)} - {0}
+    left_out = f"; {len(drawn)} of {variants:,} variants" * (len(drawn) < variants)
     return over_seeds(counts or {1}, "mean and 95% interval") + left_out
 
 
@@ -99,33 +102,66 @@ def _draw(
 def _draw_facets(
     axes: Sequence[Axes],
     groups: Facets,
-    curves: Callable[[Arm], Curves],
+    curves: Callable[[Variant], Curves],
     estimate: Callable[..., statistics.Estimate],
 ) -> None:
     labels = list(dict.fromkeys(label for lines in groups.values() for label in lines))
     for panel, (title, lines) in zip(axes, groups.items(), strict=True):
-        for label, arm in lines.items():
+        for label, variant in lines.items():
             turn, colour = divmod(labels.index(label) % _MOST_LINES, len(COLOURS))
             _draw(
-                panel, curves(arm), estimate, len(lines) == 1, COLOURS[colour], label, _STYLES[turn]
+                panel,
+                curves(variant),
+                estimate,
+                len(lines) == 1,
+                COLOURS[colour],
+                label,
+                _STYLES[turn],
             )
         panel.set_title(title or "Fine-tuning")
         step_axis(panel, "Online steps")
 
 
+def _from_the_start(results: Results, smooth: int, variant: Variant | None) -> Curves:
+    """A fine-tuning curve begins with the evaluation of its checkpoint."""
+    start = results.start(variant) if variant else {}
+    return {
+        seed: _smoothed(({0: start[seed]} if seed in start else {}) | curve, smooth)
+        for seed, curve in results.curves(variant).items()
+    }
+
+
+@styled
+def of_run(each: Sequence[Results], smooth: int = 1) -> Figure:
+    """The `overview`. With --offline.sweep, a line for each value and a panel for each variant."""
+    first = each[0]
+    if len(each) == 1:
+        return overview(first, smooth)
+    variants = [None, *first.variants[:_MOST_PANELS]]
+    figure, axes = panels(len(variants), sharey=True)
+    for panel, variant in zip(axes, variants, strict=True):
+        for number, results in enumerate(each[:_MOST_LINES]):
+            turn, colour = divmod(number, len(COLOURS))
+            look = COLOURS[colour], results.offline_sweep or "not swept", _STYLES[turn]
+            own = _from_the_start(results, smooth, variant)
+            _draw(panel, own, results.measure.estimate, False, *look)
+        panel.set_title(f"Fine-tuning: {first.label(variant)}" if variant else "Pretraining")
+        step_axis(panel, "Online steps" if variant else "Offline updates")
+    label_rows(axes, METRIC_NAMES[first.metric])
+    over = over_seeds({len(results.seeds) for results in each}, "mean and 95% interval")
+    left_out = f"; {_MOST_LINES} of {len(each):,} values" * (len(each) > _MOST_LINES)
+    figure.suptitle(f"{first.runs[0].manifest.task.name}: {over}{left_out}", fontsize=9)
+    legend(figure, axes)
+    return figure
+
+
 @styled
 def overview(results: Results, smooth: int = 1) -> Figure:
-    """Pretraining, then each arm from its checkpoint. `smooth` averages that many evaluations."""
-    groups = facets(results, results.arms)
+    """Pretraining, then each variant. `smooth` averages that many evaluations."""
+    groups = facets(results, results.variants)
     figure, axes = panels(1 + len(groups), sharey=True)
 
-    def curves(arm: Arm | None) -> Curves:
-        start = results.start(arm) if arm else {}
-        return {
-            seed: _smoothed(({0: start[seed]} if seed in start else {}) | curve, smooth)
-            for seed, curve in results.curves(arm).items()
-        }
-
+    curves = functools.partial(_from_the_start, results, smooth)
     _draw(axes[0], curves(None), results.measure.estimate, True, "#444444", None)
     axes[0].set_title("Pretraining")
     axes[0].set_xlim(0, 1.04 * max([1, *(max(own) for own in results.curves(None).values())]))
@@ -134,13 +170,13 @@ def overview(results: Results, smooth: int = 1) -> Figure:
     label_rows(axes, METRIC_NAMES[results.metric])
     if results.metric == "success":
         axes[0].set_ylim(-0.03, 1.03)
-    over = _heading(results, groups, len(results.arms))
+    over = _heading(results, groups, len(results.variants))
     figure.suptitle(f"{results.runs[0].manifest.task.name}: {over}", fontsize=9)
     legend(figure, axes)
     return figure
 
 
-def ratio_curves(results: Results) -> dict[Arm, Curves]:
+def ratio_curves(results: Results) -> dict[Variant, Curves]:
     """Each lane's mean offline share in equal stretches of time, for the rules that vary it."""
     pulls: dict[Lane, list[tuple[int, float]]] = collections.defaultdict(list)
     for row in results.tables["mixing"]:
@@ -150,20 +186,20 @@ def ratio_curves(results: Results) -> dict[Arm, Curves]:
     edges = np.unique(
         np.linspace(online.warmup, online.steps, _RATIO_POINTS + 1).round().astype(int)
     )
-    found: dict[Arm, Curves] = collections.defaultdict(dict)
+    found: dict[Variant, Curves] = collections.defaultdict(dict)
     for lane, own in pulls.items():
         steps, shares = np.transpose(own)
         steps = np.r_[online.warmup, steps]
         reached = edges[edges <= steps[-1]]
         total = np.interp(reached, steps, np.r_[0, np.cumsum(shares * np.diff(steps))])
-        found[lane.arm][lane.seed] = dict(
+        found[lane.variant][lane.seed] = dict(
             zip(reached[1:].tolist(), map(Sample, np.diff(total) / np.diff(reached)), strict=True)
         )
-    return {arm: found[arm] for arm in results.arms if arm in found}
+    return {variant: found[variant] for variant in results.variants if variant in found}
 
 
 @styled
-def ratios(results: Results, curves: dict[Arm, Curves]) -> Figure:
+def ratios(results: Results, curves: dict[Variant, Curves]) -> Figure:
     groups = facets(results, list(curves))
     figure, axes = panels(len(groups), sharey=True)
     _draw_facets(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fastfocus.reporting import statistics
 from fastfocus.reporting.statistics import Estimate, Sample
 from fastfocus.runs.tables import Row
-from fastfocus.sim.tasks import GymTask, Task
+from fastfocus.tasks.interface import Task
 
 FAILED_NOTE = "A lane that turned NaN scores no success, or the worst return seen in any lane."
 
@@ -24,7 +24,7 @@ class Measure:
     @classmethod
     def of(cls, task: Task, evaluations: Sequence[Row]) -> "Measure":
         """`evaluations` are those of lanes that are not known to have failed."""
-        if not isinstance(task, GymTask) or any(row["success"] is not None for row in evaluations):
+        if task.ends_at_goal or any(row["success"] is not None for row in evaluations):
             return cls("success", 0.0)
         zero, one = task.score(0), task.score(1)
         name, slope = ("return", 1.0) if zero is None or one is None else ("score", one - zero)

@@ -2,8 +2,6 @@
 
 import base64
 import dataclasses
-import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,14 +9,12 @@ from typing import NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
-from fastfocus.errors import InputError
-from fastfocus.files import short_hash
 from fastfocus.reporting import (
     audit_figures,
     audit_tables,
     comparisons,
     curves,
-    maze_figures,
+    map_figures,
     summaries,
 )
 from fastfocus.reporting.display import counted
@@ -26,11 +22,6 @@ from fastfocus.reporting.preamble import departures
 from fastfocus.reporting.results import Results
 from fastfocus.reporting.sheet import Sheet
 from fastfocus.reporting.style import save_figure
-from fastfocus.runs.compatibility import key_of, protocol
-from fastfocus.runs.folder import Paths, Run, as_paths
-from fastfocus.runs.outputs import Output
-from fastfocus.runs.pooling import Stored, pooled, reasons_apart
-from fastfocus.sim.tasks import MazeTask
 
 
 class Picture(NamedTuple):
@@ -60,20 +51,6 @@ class Section:
     items: list[Item]
 
 
-@dataclasses.dataclass(frozen=True)
-class Report:
-    page: Path
-    # One for each protocol.
-    sections: list[Section]
-
-    @property
-    def tables(self) -> dict[str, Sheet]:
-        """By the stem of their files."""
-        return {
-            item.stem: item.sheet for each in self.sections for item in each.items if item.sheet
-        }
-
-
 def _runs_table(results: Results) -> Sheet:
     rows = [
         {
@@ -83,8 +60,8 @@ def _runs_table(results: Results) -> Sheet:
             "state": "finished" if run.manifest.finished else "unfinished",
             "data": f"{data.origin}, {data.transitions:,} transitions, {data.sha256[:8]}",
             "physics": run.config.physics
-            if isinstance(run.manifest.task, MazeTask)
-            else "Gymnasium",
+            if "physics" in run.manifest.task.settings_used
+            else run.manifest.task.simulator(run.config.physics),
             "device": run.manifest.device,
         }
         for run in results.runs
@@ -147,11 +124,11 @@ def _contents(results: Results, smooth: int, burn_in: int) -> Iterator[Sheet | P
     yield summaries.each_seed(results)
     if results.audits:
         yield from _audit_contents(results)
-    task = results.runs[0].manifest.task
-    if isinstance(task, MazeTask) and results.tables["paths"]:
+    drawing = results.runs[0].manifest.task.drawing
+    if drawing and results.tables["paths"]:
         note = "The first episodes of the seeds' last evaluations. A dot marks where one ended."
-        note += f" At most {maze_figures.PANELS} panels are drawn."
-        yield Picture("paths", "Evaluation paths", maze_figures.paths(results, task), note)
+        note += f" At most {map_figures.PANELS} panels are drawn."
+        yield Picture("paths", "Evaluation paths", map_figures.paths(results, drawing), note)
 
 
 def _publish(content: Sheet | Picture, folder: Path, prefix: str) -> Item:
@@ -175,6 +152,7 @@ def _notices(results: Results, changed: list[str]) -> list[str]:
         resumed and f"The code changed part of the way through {', '.join(resumed)}.",
         unfinished
         and f"Not finished: {', '.join(unfinished)}. Each row states its own step and seeds.",
+        not results.config.heads and "This learner has no critic ensemble, so there is no audit.",
         len(results.seeds) == 1 and "There is one seed, so there are no intervals.",
         results.repeated
         and f"{results.repeated} lanes are in more than one run. Each counts once.",
@@ -183,73 +161,32 @@ def _notices(results: Results, changed: list[str]) -> list[str]:
     return [notice for notice in notices if isinstance(notice, str) and notice]
 
 
-def _keys(groups: Sequence[Sequence[Stored]]) -> list[str]:
-    """A name for each section, from its protocol. Only where two share that does more count."""
-    firsts = [group[0].run for group in groups]
-    keys = [key_of(protocol(run.manifest)) for run in firsts]
-    return [
-        key if keys.count(key) == 1 or number == 0 else short_hash([key, run.path.resolve()])
-        for number, (key, run) in enumerate(zip(keys, firsts, strict=True))
-    ]
+def _title(results: Results, what: str) -> str:
+    task, seeds = results.runs[0].manifest.task, counted(len(results.seeds), "seed")
+    return ", ".join(filter(None, (task.name, f"preset {results.config.preset}", what, seeds)))
 
 
-def _linked_from(page: Path) -> list[str]:
-    """The files of a report, from its page."""
-    text = page.read_bytes().decode(errors="replace") if page.is_file() else ""
-    links = re.findall(r'<a class="files" href="([\w.-]+)"', text)
-    return [page.name, *links] if "<h1>fastfocus report</h1>" in text else []
+def section(
+    results: Results, folder: Path, prefix: str, apart: list[str], smooth: int, burn_in: int | None
+) -> Section:
+    """Writes its files to `folder`. `apart` says why it is not merged with the first section."""
+    if burn_in is None:
+        burn_in = max(map(results.last_step, results.variants), default=0) // 10
+    contents = filter(None, _contents(results, smooth, burn_in))
+    what = results.offline_sweep and f"pretrained with {results.offline_sweep}"
+    items = [_publish(each, folder, prefix) for each in contents]
+    return Section(_title(results, what), _notices(results, apart), items)
 
 
-def write_report(
-    runs: Paths,
-    out: str | os.PathLike[str] | None = None,
-    *,
-    smooth: int = 1,
-    burn_in: int | None = None,
-) -> Report:
-    """Reports on run folders and their forks. Runs of one protocol and dataset are merged.
+def offline_sweep_section(
+    each: Sequence[Results], folder: Path, prefix: str, smooth: int
+) -> Section:
+    """Compares the values of --offline.sweep, each of which also has a section of its own."""
+    picture = Picture("offline-sweep-curves", "Learning curves", curves.of_run(each, smooth), "")
+    items = [_publish(x, folder, prefix) for x in (summaries.offline_sweep(each), picture)]
+    return Section(_title(each[0], "the pretraining sweep"), [], items)
 
-    `smooth` averages that many evaluations in the curves. `burn_in` is the first online step that
-    Table 2 counts; None means a tenth of the run, as in FOCUS.
-    """
-    if smooth < 1 or (burn_in or 0) < 0:
-        raise InputError("--smooth must be at least 1, and --burn-in at least 0.")
-    given = [Run(path) for path in as_paths(runs)]
-    found = {run.path.resolve(): run for each in given for run in (each, *each.forks())}
-    begun = []
-    for stored in map(Stored, found.values()):
-        if stored.run.manifest.data and stored.tables["evaluations"]:
-            begun.append(stored)
-        elif stored.run in given:
-            raise InputError(
-                f"{stored.run.path} has no evaluation yet, so there is nothing to report."
-            )
-    groups = pooled(begun)
-    default = (
-        given[0].path / "report"
-        if len(given) == 1
-        else Path("runs", f"report-{short_hash(sorted(run.path.resolve() for run in given))}")
-    )
-    page = Path(out or default).expanduser() / "index.html"
-    output, keys, sections = Output(page.parent, "report", _linked_from(page)), _keys(groups), []
-    output.require_free(page.name)
-    # Plain names go to a single run's own section. Among several, they stay with their section.
-    plain = output.subject if len(given) > 1 and output.subject in keys else keys[0]
-    with output.writing(plain, whole=True) as folder:
-        for key, members in zip(keys, groups, strict=True):
-            results = Results.merged(members)
-            start = (
-                max(map(results.last_step, results.arms), default=0) // 10
-                if burn_in is None
-                else burn_in
-            )
-            contents = filter(None, _contents(results, smooth, start))
-            items = [_publish(each, folder, f"{key}-" * (key != plain)) for each in contents]
-            seeds = counted(len(results.seeds), "seed")
-            title = f"{results.runs[0].manifest.task.name}, preset {results.config.preset}, {seeds}"
-            apart = [] if members is groups[0] else reasons_apart(members[0], groups[0])
-            sections.append(Section(title, _notices(results, apart), items))
-        template = jinja2.Template(Path(__file__).with_suffix(".html").read_text(), autoescape=True)
-        text = template.render(sections=sections, names=[run.name for run in given])
-        (folder / page.name).write_text(text, encoding="utf-8")
-    return Report(page, sections)
+
+def html(sections: Sequence[Section], names: Sequence[str]) -> str:
+    template = jinja2.Template(Path(__file__).with_suffix(".html").read_text(), autoescape=True)
+    return template.render(sections=sections, names=names)

@@ -11,9 +11,7 @@ from fastfocus.config.settings import Config
 from fastfocus.config.variants import canonical
 from fastfocus.runs.compatibility import differences, settings_that
 from fastfocus.runs.folder import DEPARTURES, Manifest
-from fastfocus.sim.tasks import MazeTask
 
-_ENGINES = {"mujoco": "MuJoCo's C engine", "mjx": "MJX"}
 # Presets cut down from another. Any other preset is a published protocol.
 _FULL_PRESET = {"quick": "paper", "small": "paper"}
 
@@ -25,15 +23,12 @@ def _shown(value: object) -> str:
 def _protocol(config: Config) -> dict[str, Any]:
     """What a paper would state. The engine and the precision are no part of that."""
     values = settings_that(config, Affects.PRETRAINING, Affects.FINE_TUNING, Affects.MEASUREMENT)
-    del values["physics"], values["agent.precision"]
+    values = {key: x for key, x in values.items() if key not in ("physics", "agent.precision")}
     return {"mixing": config.mixing} | values
 
 
 def _learner(config: Config) -> str:
-    agent = config.agent
-    added = [f"{agent.n_step}-step targets"] * (agent.n_step > 1) + ["a cloning term"] * (
-        agent.cloning > 0
-    )
+    agent, added = config.agent, config.agent.additions()
     return f"{agent.kind} with {' and '.join(added)}" if added else agent.kind
 
 
@@ -57,9 +52,10 @@ def departures(manifest: Manifest) -> list[str]:
     found = [
         f"{key}={_shown(ours[key])} ({_shown(theirs[key])})".replace(" ", "\N{NO-BREAK SPACE}")
         for key in differences(ours, theirs)
+        if key in ours and key in theirs
     ]
-    if isinstance(manifest.task, MazeTask) and manifest.task.fixed_goal:
-        found.insert(0, "a task of our own (D4RL's)")
+    if own_task := manifest.task.departure():
+        found.insert(0, own_task)
     if manifest.data is None or manifest.data.origin == "generated":
         found.insert(0, "generated data (D4RL's)")
     listed = [_paragraph(", ".join(found))] if found else []
@@ -78,21 +74,21 @@ def preamble(
 ) -> str:
     """`filed` says that the folder has the list of departures, or is about to."""
     config, data, task = manifest.config, manifest.data, manifest.task
-    engine = _ENGINES[config.physics] if isinstance(task, MazeTask) else "Gymnasium"
     rows = (
         f"{data.transitions:,} transitions, {data.origin}"
         if data
         else f"{config.data.rows:,} rows, generated"
     )
-    bits = f", in {config.agent.precision}" * config.agent.in_16_bits
+    bits = f", in {config.agent.number_type}" * (config.agent.number_type != "float32")
     listed = departures(manifest)
     pointer = f"        Its {DEPARTURES} lists where this run departs from the papers."
     return "\n".join(
         [
             f"Device  {device}",
             f"Preset  {config.preset}: {_learner(config)}{bits}",
-            f"Task    {task.name} on {engine}, reward {_reward(config)}",
+            f"Task    {task.name} on {task.simulator(config.physics)}, reward {_reward(config)}",
             f"Data    {rows}",
+            *["Audit   none: this learner has no critic ensemble"] * (not config.heads),
             f"Plan    {plan}",
             f"Folder  {folder}",
             *([pointer] if listed and filed else listed),

@@ -1,4 +1,4 @@
-"""The rows of runs that share a protocol, arranged by arm and seed."""
+"""The rows of runs that share a protocol, arranged by variant and seed."""
 
 import collections
 import dataclasses
@@ -12,7 +12,7 @@ from fastfocus.reporting import statistics
 from fastfocus.reporting.measures import Measure
 from fastfocus.reporting.statistics import Estimate, Sample
 from fastfocus.runs.folder import Run, lengths
-from fastfocus.runs.lane import Arm, Lane
+from fastfocus.runs.lane import Lane, Variant
 from fastfocus.runs.pooling import Stored
 from fastfocus.runs.tables import COLUMNS, Row
 
@@ -21,8 +21,8 @@ Curves = dict[int, dict[int, Sample]]
 _LANE_TABLES = tuple(name for name in COLUMNS if name != "audit")
 
 
-def _arm_of(lane: Lane) -> Arm | None:
-    return lane.arm if lane.phase == "online" else None
+def _variant_of(lane: Lane) -> Variant | None:
+    return lane.variant if lane.phase == "online" else None
 
 
 def _unit(row: Row) -> Hashable:
@@ -30,23 +30,43 @@ def _unit(row: Row) -> Hashable:
     return Lane.of(row) if row.get("phase") == "online" else (row["seed"], row["step"])
 
 
+def _lanes_of(run: Run, offline_sweep: str) -> list[Lane]:
+    lanes = (lane for wave in run.manifest.waves.values() for lane in wave)
+    return [lane for lane in lanes if lane.offline_sweep == offline_sweep]
+
+
+def _rows_of(stored: Stored, offline_sweep: str) -> dict[str, list[Row]]:
+    """That column is then left empty, so that a seed and a variant name a lane."""
+    blank = {"offline_sweep": ""}
+    return {
+        name: [row | blank for row in rows if row["offline_sweep"] == offline_sweep]
+        for name, rows in stored.tables.items()
+    }
+
+
 @dataclasses.dataclass(frozen=True)
 class Results:
-    """Where a method takes an arm, None stands for pretraining."""
+    """Where a method takes a variant, None stands for pretraining."""
 
     runs: tuple[Run, ...]
     tables: dict[str, list[Row]]
     # Fine-tuning lanes that more than one of the runs holds.
     repeated: int
+    # The values of --offline.sweep that all its lanes were pretrained with.
+    offline_sweep: str = ""
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> "Results":
-        return cls.merged(list(map(Stored, runs)))
+    def by_offline_sweep(cls, group: Sequence[Stored]) -> list["Results"]:
+        """One for each value of --offline.sweep that has results. With no sweep, just one."""
+        rows = (row for each in group for row in each.tables["evaluations"])
+        points = dict.fromkeys(row["offline_sweep"] for row in rows) or [""]
+        return [cls.merged(group, point) for point in points]
 
     @classmethod
-    def merged(cls, group: Sequence[Stored]) -> "Results":
+    def merged(cls, group: Sequence[Stored], offline_sweep: str = "") -> "Results":
         """Where runs overlap, the one that got furthest is used; of equals, the first."""
-        runs, read = [each.run for each in group], [each.tables for each in group]
+        runs = [each.run for each in group]
+        read = [_rows_of(each, offline_sweep) for each in group]
         owner: dict[Hashable, int] = {}
         reach: dict[Hashable, int] = {}
         for index, tables in enumerate(read):
@@ -63,13 +83,12 @@ class Results:
                 merged[name] += [
                     row for row in tables[name] if owner.setdefault(_unit(row), index) == index
                 ]
-        held = collections.Counter(
-            lane for run in runs for lanes in run.manifest.waves.values() for lane in lanes
-        )
+        held = collections.Counter(lane for run in runs for lane in _lanes_of(run, offline_sweep))
         return cls(
             tuple(runs),
             merged,
             sum(count > 1 for lane, count in held.items() if lane.phase == "online"),
+            offline_sweep,
         )
 
     @property
@@ -78,7 +97,7 @@ class Results:
 
     @property
     def definition(self) -> str:
-        return self.config.focus.definition
+        return self.config.focus.definition if self.config.heads else ""
 
     @functools.cached_property
     def measure(self) -> Measure:
@@ -90,77 +109,80 @@ class Results:
         return self.measure.name
 
     @functools.cached_property
-    def _planned(self) -> dict[Arm | None, list[int]]:
+    def _planned(self) -> dict[Variant | None, list[int]]:
         found = collections.defaultdict(set)
         for run in self.runs:
-            for lane in (lane for wave in run.manifest.waves.values() for lane in wave):
-                found[_arm_of(lane)].add(lane.seed)
-        return {arm: sorted(seeds) for arm, seeds in found.items()}
+            for lane in _lanes_of(run, self.offline_sweep):
+                found[_variant_of(lane)].add(lane.seed)
+        return {variant: sorted(seeds) for variant, seeds in found.items()}
 
-    def planned(self, arm: Arm | None) -> list[int]:
+    def planned(self, variant: Variant | None) -> list[int]:
         """Its seeds, whether or not they have results."""
-        return self._planned.get(arm, [])
+        return self._planned.get(variant, [])
 
     @functools.cached_property
     def seeds(self) -> list[int]:
         return sorted({seed for seeds in self._planned.values() for seed in seeds})
 
     @functools.cached_property
-    def arms(self) -> list[Arm]:
-        return sorted(filter(None, self._planned), key=lambda arm: arm.checkpoint)
+    def variants(self) -> list[Variant]:
+        return sorted(filter(None, self._planned), key=lambda variant: variant.checkpoint)
 
     @functools.cached_property
-    def _by_step(self) -> dict[Arm | None, dict[int, dict[int, Sample]]]:
-        found: dict[Arm | None, dict[int, dict[int, Sample]]] = collections.defaultdict(dict)
+    def _by_step(self) -> dict[Variant | None, dict[int, dict[int, Sample]]]:
+        found: dict[Variant | None, dict[int, dict[int, Sample]]] = collections.defaultdict(dict)
         for row in sorted(self.tables["evaluations"], key=lambda row: (row["step"], row["seed"])):
-            at_step = found[_arm_of(Lane.of(row))].setdefault(row["step"], {})
+            at_step = found[_variant_of(Lane.of(row))].setdefault(row["step"], {})
             at_step[row["seed"]] = self.measure.sample(row, self._turned_nan(row))
         return found
 
-    def curves(self, arm: Arm | None) -> Curves:
+    def curves(self, variant: Variant | None) -> Curves:
         found: Curves = collections.defaultdict(dict)
-        for step, samples in self._by_step[arm].items():
+        for step, samples in self._by_step[variant].items():
             for seed, sample in samples.items():
                 found[seed][step] = sample
         return dict(sorted(found.items()))
 
-    def at(self, arm: Arm | None, step: int) -> dict[int, Sample]:
+    def at(self, variant: Variant | None, step: int) -> dict[int, Sample]:
         """By seed."""
-        return self._by_step[arm].get(step, {})
+        return self._by_step[variant].get(step, {})
 
     @functools.cached_property
     def _lengths(self) -> list[dict[str, int]]:
         return [x for run in self.runs for x in (lengths(run.config), *run.manifest.finished_at)]
 
-    def last_step(self, arm: Arm | None) -> int:
+    def last_step(self, variant: Variant | None) -> int:
         """The step of its result: the latest that most of its seeds have, and an end if any is one.
 
         So a run that is being made longer is still reported at the length that it finished.
         """
-        name = "online.steps" if arm else "offline.steps"
-        ends, steps = {each[name] for each in self._lengths}, self._by_step[arm]
+        name = "online.steps" if variant else "offline.steps"
+        ends, steps = {each[name] for each in self._lengths}, self._by_step[variant]
         return max(steps, key=lambda step: (step in ends, len(steps[step]), step), default=0)
 
-    def final(self, arm: Arm | None) -> dict[int, Sample]:
-        return self.at(arm, self.last_step(arm))
+    def final(self, variant: Variant | None) -> dict[int, Sample]:
+        return self.at(variant, self.last_step(variant))
 
-    def start(self, arm: Arm) -> dict[int, Sample]:
-        return self.at(None, arm.checkpoint)
+    def start(self, variant: Variant) -> dict[int, Sample]:
+        return self.at(None, variant.checkpoint)
 
-    def unfinished(self, arm: Arm | None) -> int:
+    def unfinished(self, variant: Variant | None) -> int:
         """How many of its seeds have yet to reach the length that they were last asked for."""
-        if arm is None:
+        if variant is None:
             return len(self.planned(None)) - len(self.at(None, self.config.offline.steps))
-        # When pretraining is made longer, arms from its earlier end keep the length that they had.
-        left_behind = not self.config.checkpoints and arm.checkpoint < self.config.offline.steps
-        ends = [x["online.steps"] for x in self._lengths if x["offline.steps"] == arm.checkpoint]
+        # When pretraining is made longer, variants from its earlier end keep the length that they
+        # had.
+        left_behind = not self.config.checkpoints and variant.checkpoint < self.config.offline.steps
+        ends = [
+            x["online.steps"] for x in self._lengths if x["offline.steps"] == variant.checkpoint
+        ]
         end = max(ends) if left_behind and ends else self.config.online.steps
-        return len(self.planned(arm)) - len(self.at(arm, end))
+        return len(self.planned(variant)) - len(self.at(variant, end))
 
     @functools.cached_property
     def audits(self) -> dict[tuple[int, int], Audit]:
         """By (seed, step)."""
-        return Audit.from_rows(self.tables["audit"])
+        return Audit.from_rows(self.tables["audit"], "seed", "step")
 
     @functools.cached_property
     def _cvs(self) -> dict[int, dict[int, float]]:
@@ -197,32 +219,32 @@ class Results:
         return bool(self._flags) and self._health(Lane.of(row), row["step"]) == "nan"
 
     @functools.cached_property
-    def _failures(self) -> dict[Arm | None, dict[int, str]]:
+    def _failures(self) -> dict[Variant | None, dict[int, str]]:
         broken = {
             (Lane.of(row), row["step"])
             for row in self.tables["evaluations"]
             if row["return"] is None or not math.isfinite(row["return"])
         }
-        found: dict[Arm | None, dict[int, str]] = collections.defaultdict(dict)
-        for arm, seeds in self._planned.items():
-            step = self.last_step(arm)
-            for lane in (Lane(seed, *arm or ()) for seed in seeds):
+        found: dict[Variant | None, dict[int, str]] = collections.defaultdict(dict)
+        for variant, seeds in self._planned.items():
+            step = self.last_step(variant)
+            for lane in (Lane(seed, *variant or ()) for seed in seeds):
                 if health := "nan" if (lane, step) in broken else self._health(lane, step):
-                    found[arm][lane.seed] = health
+                    found[variant][lane.seed] = health
         return found
 
-    def failures(self, arm: Arm | None) -> dict[int, str]:
-        """By seed, "nan" or "diverged", as of the arm's result."""
-        return self._failures[arm]
+    def failures(self, variant: Variant | None) -> dict[int, str]:
+        """By seed, "nan" or "diverged", as of the variant's result."""
+        return self._failures[variant]
 
     @functools.cached_property
     def _varying(self) -> list[bool]:
-        varying = [len(set(values)) > 1 for values in zip(*self.arms, strict=True)]
+        varying = [len(set(values)) > 1 for values in zip(*self.variants, strict=True)]
         return varying if any(varying) else [False, True, True, True]
 
-    def label(self, arm: Arm) -> str:
-        """Names what tells this arm from the others."""
-        parts = (f"from {arm.checkpoint:,}", arm.pool, arm.mixing, arm.sweep)
+    def label(self, variant: Variant) -> str:
+        """Names what tells this variant from the others."""
+        parts = (f"from {variant.checkpoint:,}", variant.pool, variant.mixing, variant.sweep)
         return ", ".join(x for x, shown in zip(parts, self._varying, strict=True) if shown and x)
 
 

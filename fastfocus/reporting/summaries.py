@@ -1,11 +1,12 @@
 """The tables that open a report: results before and after fine-tuning, and each seed's own."""
 
 import math
+from collections.abc import Sequence
 
 from fastfocus.reporting.measures import FAILED_NOTE
 from fastfocus.reporting.results import Results, mean_of_finite
 from fastfocus.reporting.sheet import INTERVAL_NOTE, Sheet
-from fastfocus.runs.lane import Arm
+from fastfocus.runs.lane import Variant
 from fastfocus.runs.tables import Row
 
 
@@ -15,36 +16,36 @@ def _styles(results: Results) -> dict[str, str]:
     return {"pretrained": style, "fine-tuned": style, "audit CV": ".3f"} | changes
 
 
-def _arms(results: Results) -> list[Arm | None]:
+def _variants(results: Results) -> list[Variant | None]:
     """Pretraining stands in where there is no fine-tuning."""
-    return [*results.arms] if results.arms else [None]
+    return [*results.variants] if results.variants else [None]
 
 
-def _summary_row(results: Results, arm: Arm | None) -> Row:
+def _summary_row(results: Results, variant: Variant | None) -> Row:
     """All of it is over the seeds that have reached the row's step, if any has."""
-    measure, final = results.measure, results.final(arm)
-    checkpoint = arm.checkpoint if arm else results.last_step(None)
+    measure, final = results.measure, results.final(variant)
+    checkpoint = variant.checkpoint if variant else results.last_step(None)
     seeds, before, cv = (
-        final or results.planned(arm),
+        final or results.planned(variant),
         results.at(None, checkpoint),
         results.cv(checkpoint),
     )
     row: Row = {"pretrained": measure.estimate([before[seed] for seed in seeds if seed in before])}
-    if arm:
-        row = {"variant": results.label(arm)} | row
+    if variant:
+        row = {"variant": results.label(variant)} | row
         row["fine-tuned"] = measure.estimate(list(final.values()))
         row["paired change"] = measure.difference(final, before)
     return row | {
         "audit CV": mean_of_finite([cv[seed] for seed in seeds if seed in cv]).within(0, math.inf),
-        "step": results.last_step(arm),
+        "step": results.last_step(variant),
         "seeds": len(final),
-        "unfinished": results.unfinished(arm),
-        "failed": f"{len(results.failures(arm))} of {len(final)}",
+        "unfinished": results.unfinished(variant),
+        "failed": f"{len(results.failures(variant))} of {len(final)}",
     }
 
 
 def summary(results: Results) -> Sheet:
-    rows = [_summary_row(results, arm) for arm in _arms(results)]
+    rows = [_summary_row(results, variant) for variant in _variants(results)]
     note = INTERVAL_NOTE
     if any(not row["failed"].startswith("0 ") for row in rows):
         note += f" Failed lanes (NaN, or Q far out of range) are counted. {FAILED_NOTE}"
@@ -54,16 +55,39 @@ def summary(results: Results) -> Sheet:
 
 def each_seed(results: Results) -> Sheet:
     rows = []
-    for arm in _arms(results):
-        checkpoint = arm.checkpoint if arm else results.last_step(None)
-        before, final = results.at(None, checkpoint), results.final(arm)
-        for seed in results.planned(arm):
+    for variant in _variants(results):
+        checkpoint = variant.checkpoint if variant else results.last_step(None)
+        before, final = results.at(None, checkpoint), results.final(variant)
+        for seed in results.planned(variant):
             start, end = (x[seed].value if seed in x else None for x in (before, final))
-            row: Row = {"variant": results.label(arm)} if arm and len(results.arms) > 1 else {}
+            row: Row = (
+                {"variant": results.label(variant)} if variant and len(results.variants) > 1 else {}
+            )
             row |= {"seed": seed, "pretrained": start, "audit CV": results.cv(checkpoint).get(seed)}
-            if arm:
+            if variant:
                 row |= {"fine-tuned": end, "change": None if None in (start, end) else end - start}  # type: ignore[operator]
-            state = results.failures(arm).get(seed, "unfinished" if end is None else "ok")
-            rows.append(row | {"step": results.last_step(arm), "state": state})
+            state = results.failures(variant).get(seed, "unfinished" if end is None else "ok")
+            rows.append(row | {"step": results.last_step(variant), "state": state})
     title = f"Each seed's {results.metric}"
     return Sheet("each-seed", title, rows, styles=_styles(results), definition=results.definition)
+
+
+def offline_sweep(each: Sequence[Results]) -> Sheet:
+    """A row for each value of --offline.sweep and each variant, paired with the first value."""
+    first, rows = each[0], []
+    for results in each:
+        for variant in _variants(results):
+            row: Row = {"pretrained with": results.offline_sweep or "not swept"}
+            compared = results is not first and results.last_step(variant) == first.last_step(
+                variant
+            )
+            difference = results.measure.difference(results.final(variant), first.final(variant))
+            rows.append(
+                row
+                | _summary_row(results, variant)
+                | {"minus the first": difference if compared else None}
+            )
+    note = f"{INTERVAL_NOTE} The last column is of final results, paired by seed."
+    styles = _styles(first) | {"minus the first": f"+{first.measure.style}"}
+    title = f"{first.metric.capitalize()} for each value of the pretraining sweep"
+    return Sheet("offline-sweep", title, rows, note, styles, first.definition)

@@ -21,7 +21,11 @@ logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax's errors are raise
 
 def _named(tree: Any, prefix: str) -> dict[str, Any]:
     leaves = jax.tree.leaves_with_path(tree)
-    return {prefix + jax.tree_util.keystr(at, simple=True, separator="."): x for at, x in leaves}
+    names = {prefix + jax.tree_util.keystr(at, simple=True, separator="."): x for at, x in leaves}
+    # All of a learner but its optimiser's state is stored under `model`.
+    return {
+        re.sub(r"^learner\.(?!moments)", "learner.model.", name): x for name, x in names.items()
+    }
 
 
 @contextlib.contextmanager

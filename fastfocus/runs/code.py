@@ -1,27 +1,27 @@
 """Which code made a run's results, so that those of two versions are never taken for one another.
 
-A record maps each part (the learner, a mixing rule, a pool) to the hashes of the versions that
-have worked on the run, oldest first. There is more than one only after `--resume`.
+A record maps each part (the learner, a mixing rule, a pool, a user's task) to the hashes of the
+versions that have worked on the run, oldest first. There is more than one only after `--resume`.
 """
 
-from fastfocus import code_hashes
-from fastfocus.agents.registry import learner_class
+from fastfocus.agents.registry import learner_code
 from fastfocus.config.settings import Config
 from fastfocus.config.variants import Mixing, Pool
 from fastfocus.focus.pools import pool_code
-from fastfocus.replay.buffer import Buffer
 from fastfocus.replay.mixing import RULES
+from fastfocus.tasks.interface import Task
 
 Code = dict[str, list[str]]
 # The learner as it was while pretraining. A fork takes this from its parent.
 PRETRAINED_BY = "pretraining"
 
 
-def current(config: Config) -> Code:
+def current(config: Config, task: Task) -> Code:
     """The record of a run that begins now."""
-    # The buffer makes its n-step rows.
-    learner = code_hashes.of_modules(learner_class(config).__module__, Buffer.__module__)
+    learner = learner_code(config.agent.kind)
     parts = {PRETRAINED_BY: learner, "learner": learner}
+    if (version := task.code()) is not None:
+        parts["task"] = version
     for rule in (Mixing.parse(text).rule for text in config.mixing):
         parts[f"mixing rule {rule}"] = RULES[rule].code()
     for rule in (Pool.parse(text).rule for text in config.pools):

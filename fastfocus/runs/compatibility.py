@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fastfocus.config.declaring import Affects
-from fastfocus.config.loading import flatten, override, settings_where
+from fastfocus.config.loading import fields, flatten, override, settings_where
 from fastfocus.config.settings import Config
 from fastfocus.config.variants import Mixing
 from fastfocus.errors import InputError
@@ -18,22 +18,24 @@ from fastfocus.replay.mixing import RULES
 from fastfocus.runs import code
 from fastfocus.runs.folder import OWN_NAMES, Manifest, Run, lengths
 from fastfocus.runs.migration import FORMAT_1_SETTINGS
-from fastfocus.sim.tasks import describe
 
 
 def settings_that(config: Config, *affect: Affects) -> dict[str, Any]:
     values = flatten(config)
-    return {name: values[name] for name in settings_where(lambda each: each.affects in affect)}
+    return {
+        name: values[name] for name in settings_where(config, lambda each: each.affects in affect)
+    }
 
 
-def key_of(values: dict[str, Any]) -> str:
+def key_of(values: dict[str, Any], config: Config) -> str:
     """Settings at their defaults are left out, so that adding a setting changes no key."""
-    defaults = flatten(Config()) | {"agent.precision": "float32"}  # `auto` is never stored.
+    defaults = {name: field.default for name, field in fields(config).items()}
+    defaults["agent.precision"] = "float32"  # `auto` is never stored.
     return short_hash({name: x for name, x in values.items() if x != defaults.get(name)})
 
 
 def _task(manifest: Manifest) -> dict[str, Any]:
-    return {f"env.{key}": value for key, value in describe(manifest.task).items()}
+    return {f"env.{key}": value for key, value in manifest.task.identity().items()}
 
 
 def identity(manifest: Manifest) -> dict[str, Any]:
@@ -51,7 +53,8 @@ def identity(manifest: Manifest) -> dict[str, Any]:
 def pretraining_key(manifest: Manifest) -> str:
     """The key to store for a run that pretrains: the same for runs that differ only by seed."""
     assert manifest.data is not None
-    return key_of(settings_that(manifest.config, Affects.PRETRAINING) | {"": manifest.data.sha256})
+    values = settings_that(manifest.config, Affects.PRETRAINING) | {"": manifest.data.sha256}
+    return key_of(values, manifest.config)
 
 
 def same_pretraining(one: Manifest, other: Manifest) -> bool:
@@ -73,7 +76,11 @@ def protocol(manifest: Manifest) -> dict[str, Any]:
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    return [key for key in old | new if old.get(key) != new.get(key)]
+    """Between two learners, a setting that only one of them has does not count."""
+    keys = [key for key in old | new if old.get(key) != new.get(key)]
+    if "agent.kind" not in keys:
+        return keys
+    return [key for key in keys if not key.startswith("agent.") or (key in old and key in new)]
 
 
 def _obstacles(old: Manifest, new: Manifest) -> list[str]:
@@ -83,8 +90,8 @@ def _obstacles(old: Manifest, new: Manifest) -> list[str]:
         if old.config.online.steps
         else []
     )
-    found, extensible = [], lengths(new.config)
-    for key in differences(before, after):
+    found, extensible, changed = [], lengths(new.config), differences(before, after)
+    for key in changed:
         line = f"  {key}: {before.get(key)} there, {after.get(key)} here"
         if key not in extensible:
             found.append(line)
@@ -115,7 +122,7 @@ class Request:
         So does the code of the pretraining, if none is left to do.
         """
         old, wanted = run.manifest, self.manifest
-        kept = {name: flatten(old.config)[name] for name in self.automatic}
+        kept = {name: x for name, x in flatten(old.config).items() if name in self.automatic}
         if old.first_format == 1:
             kept |= {key: x for key, x in FORMAT_1_SETTINGS.items() if key not in self.stated}
         if not old.sources and run.has_pretrained(wanted.config.offline.steps):
@@ -152,6 +159,8 @@ def continued(run: Run, request: Request) -> Manifest:
     return dataclasses.replace(
         old,
         config=wanted.config,
+        task=wanted.task,
+        learner=dataclasses.replace(old.learner, module=wanted.learner.module),
         data=wanted.data or old.data,
         parents=wanted.parents or old.parents,
         code=old.code if finished else code.continued(old.code, wanted.code),
@@ -185,7 +194,7 @@ def default_folder(parent: Path, label: str, request: Request) -> tuple[Run, Run
     for run in similar:
         if not request.changed_code(run):
             return run, None
-    name = [key_of(identity(wanted))]
+    name = [key_of(identity(wanted), wanted.config)]
     while (run := Run(parent / f"{label}-{name[-1]}")).exists and run.manifest.data:
         name.append(short_hash([name, wanted.code]))
     return run, next(iter(similar), None)

@@ -12,25 +12,28 @@ from typing import Any
 
 import numpy as np
 
-from fastfocus.config.loading import flatten, override, settings_where
+from fastfocus.config.learners import kinds, learner_class, settings_for_stored
+from fastfocus.config.loading import fields_with, flatten, override
 from fastfocus.config.settings import Config
-from fastfocus.errors import InputError
+from fastfocus.errors import InputError, not_imported
 from fastfocus.files import locked, read_text, replacing
 from fastfocus.runs import migration
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.tables import COLUMNS, Row, Table, as_arrays
-from fastfocus.sim.tasks import Task, describe, from_description
+from fastfocus.tasks.interface import Task
+from fastfocus.tasks.registry import from_description
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "manifest.json"
 GENERATED_DATA = "generated-data.hdf5"
+GIVEN_DATA = "given-data.npz"
 CURVES = "curves.png"
 DEPARTURES = "departures.txt"
 _TABLES = tuple(f"{name}.csv" for name in COLUMNS)
-OWN_NAMES = (GENERATED_DATA, CURVES, DEPARTURES, "checkpoints", *_TABLES)
-_LENGTHS = settings_where(lambda each: each.extends)
+OWN_NAMES = (GENERATED_DATA, GIVEN_DATA, CURVES, DEPARTURES, "checkpoints", *_TABLES)
+_LENGTHS = [name for name, field in fields_with().items() if field.declared.extends]
 
 
 def lengths(config: Config) -> dict[str, int]:
@@ -49,6 +52,22 @@ class DataRecord:
 
 
 @dataclasses.dataclass(frozen=True)
+class LearnerRecord:
+    """What a report needs to know of a learner that is not imported."""
+
+    # Only ever shown, as what to import.
+    module: str | None = None
+    has_ensemble: bool = True
+    # Its own columns in training.csv.
+    metrics: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, config: Config) -> "LearnerRecord":
+        learner = learner_class(config.agent.kind)
+        return cls(learner.__module__, config.heads > 0, tuple(learner.extra_metrics))
+
+
+@dataclasses.dataclass(frozen=True)
 class Manifest:
     config: Config
     task: Task
@@ -59,6 +78,7 @@ class Manifest:
     # For a fork: hashes of what it was forked from, and where that is.
     sources: tuple[str, ...] = ()
     parents: tuple[str, ...] = ()
+    learner: LearnerRecord = LearnerRecord()
     # See runs/code.py.
     code: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     # The format that the run was begun in.
@@ -74,8 +94,12 @@ class Manifest:
     device: str = ""
     precision: str = ""
 
+    def require_learner(self) -> None:
+        if (kind := self.config.agent.kind) not in kinds():
+            raise not_imported("learner", kind, self.learner.module)
+
     def to_json(self) -> str:
-        fields = dataclasses.asdict(self) | {"task": describe(self.task)}
+        fields = dataclasses.asdict(self) | {"task": self.task.describe()}
         return json.dumps({"format_version": FORMAT, **fields}, indent=1) + "\n"
 
     @classmethod
@@ -87,8 +111,11 @@ class Manifest:
                     f"{path} has format {version}; this fastfocus reads up to {FORMAT}. Upgrade it."
                 )
             fields = migration.upgrade_manifest(fields, version, path.parent)
+            learner = LearnerRecord(**fields["learner"])
+            agent = settings_for_stored(fields["config"]["agent"], learner.has_ensemble)
             fields |= {
-                "config": override(Config(), fields["config"]),
+                "config": override(Config(agent=agent), fields["config"]),
+                "learner": dataclasses.replace(learner, metrics=tuple(learner.metrics)),
                 "task": from_description(fields["task"]),
                 "data": fields["data"] and DataRecord(**fields["data"]),
                 "sources": tuple(fields["sources"]),
@@ -115,7 +142,7 @@ class Run:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
-        # When it stands for the run as it was at an earlier length: the lanes that it had then.
+        # When it stands for the run as it was before it was made longer: the lanes that it had.
         self._lanes: set[Lane] | None = None
 
     def __fspath__(self) -> str:
@@ -170,12 +197,15 @@ class Run:
     def reference_to(self, path: str) -> str:
         """How the manifest names an absolute path, so that a run can be moved with its forks."""
         place, own = Path(path), self.path.resolve()
-        holder = place.parent if place.name == GENERATED_DATA else place
+        holder = place.parent if place.name in (GENERATED_DATA, GIVEN_DATA) else place
         together = place.is_absolute() and own.is_relative_to(holder)
         return os.path.relpath(place, own) if together else path
 
     def table(self, name: str) -> Table:
-        return Table(self.path, name, self.exists and self.manifest.finished)
+        if not self.exists:
+            return Table(self.path, name)
+        extra = self.manifest.learner.metrics if name == "training" else ()
+        return Table(self.path, name, self.manifest.finished, extra)
 
     def rows(self, name: str) -> list[Row]:
         rows = self.table(name).read()
@@ -195,7 +225,7 @@ class Run:
     def __getattr__(self, name: str) -> dict[str, np.ndarray]:
         if name not in COLUMNS:
             raise AttributeError(name)
-        return as_arrays(self.rows(name), COLUMNS[name])
+        return as_arrays(self.rows(name), self.table(name).columns)
 
     def kept(self, phase: str, step: int, wave: str) -> Path:
         """A checkpoint of the learners alone, which is never removed."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 
-class Arm(NamedTuple):
+class Variant(NamedTuple):
     """One way of fine-tuning, which every seed goes through."""
 
     checkpoint: int
@@ -17,24 +17,32 @@ class Arm(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Lane:
     seed: int
-    # The rest are empty while pretraining.
+    # The next four are empty while pretraining.
     checkpoint: int | None = None
     pool: str = ""
     mixing: str = ""
     sweep: str = ""
+    # The values of --offline.sweep that it pretrains with, or was pretrained with.
+    offline_sweep: str = ""
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Lane":
-        return cls(*(row[field.name] for field in dataclasses.fields(cls)))
+        """A row of the audit's table has only the columns of a pretraining lane."""
+        return cls(*(row.get(field.name, field.default) for field in dataclasses.fields(cls)))
+
+    @property
+    def pretraining(self) -> "Lane":
+        """The lane that it is forked from, or itself."""
+        return Lane(self.seed, offline_sweep=self.offline_sweep)
 
     @property
     def phase(self) -> str:
         return "offline" if self.checkpoint is None else "online"
 
     @property
-    def arm(self) -> Arm:
+    def variant(self) -> Variant:
         assert self.checkpoint is not None
-        return Arm(self.checkpoint, self.pool, self.mixing, self.sweep)
+        return Variant(self.checkpoint, self.pool, self.mixing, self.sweep)
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -42,5 +50,5 @@ class Lane:
 
     def __str__(self) -> str:
         start = "" if self.checkpoint is None else f"from-{self.checkpoint}"
-        parts = (f"seed-{self.seed}", start, self.pool, self.mixing, self.sweep)
+        parts = (f"seed-{self.seed}", self.offline_sweep, start, self.pool, self.mixing, self.sweep)
         return "_".join(filter(None, parts)).replace(":", "-").replace(" ", "_")

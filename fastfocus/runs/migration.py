@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastfocus.config.learners import settings_class
+from fastfocus.config.loading import fields_with
 from fastfocus.errors import InputError
 from fastfocus.files import read_text, short_hash
-from fastfocus.sim.tasks import MazeTask, Task
+from fastfocus.tasks.interface import Task
 from fastfocus.transitions import Batch
 
 if TYPE_CHECKING:
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 # Settings whose default is not what format 1 did.
 FORMAT_1_SETTINGS = {"focus.definition": "equations"}
 # Columns that earlier formats' tables lack, and what each of their rows would hold.
-ADDED_COLUMNS = {"definition": "equations", "return_std": ""}
+ADDED_COLUMNS = {"definition": "equations", "return_std": "", "offline_sweep": ""}
 
 # Format 1 recorded no code. These are the first hashes that were recorded, and that code gives
 # format 1's numbers bit for bit. They are history: do not update them.
@@ -31,12 +33,13 @@ _FORMAT_1_RULES = {
     "mixing rule": ("none", "road", "fixed", "uniform", "decreasing", "balanced"),
     "pool": ("all", "low", "high", "random", "outliers", "state"),
 }
-# Versions of SAC, IQL and the pools, oldest first, that in float32 give the same numbers on a CPU,
-# bit for bit. Add a version only after checking that.
+# Versions of SAC, IQL, the pools and the mixing rules, oldest first, that in float32 give the same
+# numbers on a CPU, bit for bit. Add a version only after checking that.
 _SAME_NUMBERS = (
     ("2ee7b02d", "f8f36277", "fbaf48ab", "f06a8dce"),
     ("f6afa0d5", "c926b5b8", "c941c201", "d3c890a6"),
     ("cbe9cfee", "72058c20"),
+    ("c33c6baf",),
 )
 _FORMAT_2_METRICS = "q td_loss actor_loss entropy temperature gap multiplier value_loss".split()
 
@@ -88,8 +91,15 @@ def _manifest_from_format_2(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"finished_at": [lengths] * fields["finished"]}
 
 
+def _manifest_from_format_3(fields: dict[str, Any]) -> dict[str, Any]:
+    """It held the settings of all four learners, of which only the run's own had any effect."""
+    config, known = fields["config"], fields_with(settings_class(fields["config"]["agent"]["kind"]))
+    agent = {name: x for name, x in config["agent"].items() if f"agent.{name}" in known}
+    return fields | {"config": config | {"agent": agent}, "learner": {}}
+
+
 def _with_latest_code(fields: dict[str, Any]) -> dict[str, Any]:
-    if fields["config"]["agent"]["precision"] != "float32":
+    if fields["config"]["agent"].get("precision") != "float32":
         return fields
     latest = {version: versions[-1] for versions in _SAME_NUMBERS for version in versions}
     code = {part: [latest.get(x, x) for x in own] for part, own in fields["code"].items()}
@@ -99,7 +109,11 @@ def _with_latest_code(fields: dict[str, Any]) -> dict[str, Any]:
 def upgrade_manifest(fields: dict[str, Any], version: int, folder: Path) -> dict[str, Any]:
     if version < 2:
         fields = _manifest_from_format_1(fields, folder)
-    return _with_latest_code(_manifest_from_format_2(fields) if version < 3 else fields)
+    if version < 3:
+        fields = _manifest_from_format_2(fields)
+    if version < 4:
+        fields = _manifest_from_format_3(fields)
+    return _with_latest_code(fields)
 
 
 def upgrade_resume_point(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -118,7 +132,7 @@ def dataset_as_format_2(path: Path, task: Task) -> "Dataset":
     """
     from fastfocus.datasets import columns, dataset, episodes, loading
 
-    origin, in_maze = loading.origin_of(path), isinstance(task, MazeTask)
+    origin, in_maze = loading.origin_of(path), task.ends_at_goal
     if origin == "Minari":
         from fastfocus.datasets import minari_data
 

@@ -54,7 +54,7 @@ class Stored:
         """
         found: dict[tuple[Lane, int, Hashable], list[float | None]] = {}
         for row in self.tables["audit"]:
-            found[Lane(row["seed"]), row["step"], row["head"]] = [row["footprint"]]
+            found[Lane.of(row), row["step"], row["head"]] = [row["footprint"]]
         for row in self.tables["training"]:
             found[Lane.of(row), row["step"], "training"] = [row["q"], row["td_loss"]]
         for row in self.tables["evaluations"]:
@@ -86,7 +86,8 @@ def reasons_apart(stored: Stored, group: Sequence[Stored]) -> list[str]:
     """Why a run's lanes cannot be pooled with those of a group of runs. Empty if they can."""
     manifest, others = stored.run.manifest, [each.run.manifest for each in group]
     own, theirs = protocol(manifest), protocol(others[0])
-    found = [f"{key} is {own.get(key)}, not {theirs.get(key)}" for key in differences(own, theirs)]
+    changed = differences(own, theirs)
+    found = [f"{key} is {own.get(key)}, not {theirs.get(key)}" for key in changed]
     if parts := [part for each in others for part in code.conflicts(manifest.code, each.code)]:
         found.append(f"{code.in_words(parts)} is of another version")
     if found:

@@ -4,18 +4,16 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
-from fastfocus.agents.learner import Learner, Model
+from fastfocus.agents.interface import LearnerState
 from fastfocus.errors import InputError
 from fastfocus.runs import checkpoints, wsrl
 from fastfocus.runs.folder import Paths, Run, as_paths
 from fastfocus.runs.lane import Lane
-
-Saved = TypeVar("Saved", Learner, Model)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,18 +103,16 @@ def find(paths: Paths, first_seed: int = 0) -> list[Source]:
     return list(sources.values())
 
 
-def load(snapshots: Sequence[Snapshot], template: Saved) -> Saved:
-    """Their learners, or only their models if `template` is one, stacked on the host."""
-    whole = isinstance(template, Learner)
+def load(snapshots: Sequence[Snapshot], template: LearnerState) -> LearnerState:
+    """Their states, stacked on the host. Their moments are read only if `template` has some."""
 
     @functools.lru_cache(maxsize=1)
     def read(path: Path, ours: bool) -> Any:
         if ours:
-            return checkpoints.restore(path, template, "learner." if whole else "learner.model.")
-        learner = wsrl.read(path).learner
-        return jax.tree.map(
-            lambda leaf: np.asarray(leaf)[None], learner if whole else learner.model
-        )
+            return checkpoints.restore(path, template, "learner.")
+        state = wsrl.read(path).state
+        state = state if template.moments else state.replace(moments=None)
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[None], state)
 
     stacked = jax.tree.map(
         lambda like: np.empty((len(snapshots), *like.shape), like.dtype), template
@@ -125,8 +121,8 @@ def load(snapshots: Sequence[Snapshot], template: Saved) -> Saved:
         stored = read(snapshot.path, snapshot.row is not None)
         if jax.tree.map(lambda x: x.shape[1:], stored) != jax.tree.map(lambda x: x.shape, template):
             raise InputError(
-                f"The networks in {snapshot.path} do not fit this task's observations and actions. "
-                "Check --env."
+                f"The networks in {snapshot.path} do not fit this task's observations and actions, "
+                "or the learner has been edited. Check --env."
             )
         for into, leaf in zip(jax.tree.leaves(stacked), jax.tree.leaves(stored), strict=True):
             into[index] = leaf[snapshot.row or 0]

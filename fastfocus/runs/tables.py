@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fastfocus.agents.interface import METRICS
 from fastfocus.errors import InputError
 from fastfocus.files import read_text, replacing
 from fastfocus.runs.migration import ADDED_COLUMNS
@@ -18,18 +19,8 @@ from fastfocus.runs.migration import ADDED_COLUMNS
 Row = dict[str, Any]
 
 _LANE = ("phase", "seed", "checkpoint", "pool", "mixing", "sweep", "step")
-METRICS = (
-    "q",
-    "td_loss",
-    "actor_loss",
-    "entropy",
-    "temperature",
-    "gap",
-    "multiplier",
-    "value_loss",
-)
 AUDIT_FIGURES = ("gap", "inconsistency", "footprint", "exposure", "score")
-COLUMNS = {
+_FIRST_COLUMNS = {
     "evaluations": (*_LANE, "episodes", "success", "return", "score", "return_std"),
     "audit": ("seed", "step", "head", *AUDIT_FIGURES, "definition"),
     "mixing": (*_LANE, "ratio", "share", "reward"),
@@ -37,7 +28,19 @@ COLUMNS = {
     "training": (*_LANE, *METRICS, "health"),
     "paths": (*_LANE, "episode", "success", "x", "y"),
 }
-_TEXT = ("phase", "pool", "mixing", "sweep", "heads", "health", "x", "y", "definition")
+COLUMNS = {name: (*own, "offline_sweep") for name, own in _FIRST_COLUMNS.items()}
+_TEXT = (
+    "offline_sweep",
+    "phase",
+    "pool",
+    "mixing",
+    "sweep",
+    "heads",
+    "health",
+    "x",
+    "y",
+    "definition",
+)
 _WHOLE = ("seed", "checkpoint", "step", "episodes", "episode", "head")
 
 
@@ -94,9 +97,14 @@ class Table:
     So one from an earlier format, or saved again by another program, is read as if it had today's.
     """
 
-    def __init__(self, folder: Path, name: str, finished: bool = False) -> None:
-        """Unless its run is `finished`, a last line that a crash cut short is not a row."""
-        self.path, self.columns = folder / f"{name}.csv", COLUMNS[name]
+    def __init__(
+        self, folder: Path, name: str, finished: bool = False, extra: Sequence[str] = ()
+    ) -> None:
+        """Unless its run is `finished`, a last line that a crash cut short is not a row.
+
+        `extra` names more columns of numbers: a learner's own metrics.
+        """
+        self.path, self.columns = folder / f"{name}.csv", (*COLUMNS[name], *extra)
         self._finished = finished
 
     def _fault(self, line: int, cause: str) -> InputError:

@@ -6,11 +6,12 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterator, Sequence
 
+from fastfocus.agents.interface import METRICS
 from fastfocus.errors import InputError, needs_extra
 from fastfocus.files import short_hash
 from fastfocus.runs.folder import Run
 from fastfocus.runs.lane import Lane
-from fastfocus.runs.tables import METRICS, Row
+from fastfocus.runs.tables import COLUMNS, Row
 
 # (table, rows)
 Tracker = Callable[[str, Sequence[Row]], None]
@@ -22,7 +23,9 @@ LOGGED = {
 
 
 def _scalars(table: str, row: Row) -> dict[str, float]:
-    return {f"{table}/{key}": row[key] for key in LOGGED[table] if row.get(key) is not None}
+    """Columns that the table does not always have are a learner's own metrics."""
+    names = (*LOGGED[table], *(key for key in row if key not in COLUMNS[table]))
+    return {f"{table}/{key}": row[key] for key in names if row.get(key) is not None}
 
 
 @contextlib.contextmanager

@@ -8,10 +8,10 @@ import flax.serialization
 import numpy as np
 import optax
 
-from fastfocus.agents.learner import Learner, Model
-from fastfocus.agents.networks import Scaling
-from fastfocus.config.settings import Agent
+from fastfocus.agents.interface import LearnerState
+from fastfocus.config.learners import EnsembleSettings
 from fastfocus.errors import InputError
+from fastfocus.transitions import Scaling
 
 _MODULES = {
     "actor": "actor",
@@ -24,7 +24,7 @@ _RENAMED = {"network": "trunk", "Dense_0": "output", "Dense_1": "spread", "log_s
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    learner: Learner
+    state: LearnerState
     step: int
     # The settings that its arrays show, by dotted name.
     shape: dict[str, Any]
@@ -48,7 +48,7 @@ def _widths(trunk: dict[str, Any]) -> tuple[int, ...]:
     return tuple(trunk[f"Dense_{layer}"]["bias"].shape[-1] for layer in range(depth))
 
 
-def _learner(state: dict[str, Any]) -> Learner:
+def _learner(state: dict[str, Any]) -> LearnerState:
     params, moments = {}, {}
     for part, module in _MODULES.items():
         key = f"modules_{module}"
@@ -65,7 +65,7 @@ def _learner(state: dict[str, Any]) -> Learner:
     size = len(params["actor"]["trunk"]["Dense_0"]["kernel"])
     scaling = Scaling(np.zeros(size, np.float32), np.ones(size, np.float32))  # type: ignore[arg-type]
     target = convert(state["target_params"]["modules_critic"])
-    return Learner(Model(params, target, scaling), moments)
+    return LearnerState(params, target, moments, scaling)
 
 
 def read(file: Path) -> Checkpoint:
@@ -73,11 +73,11 @@ def read(file: Path) -> Checkpoint:
         state = flax.serialization.msgpack_restore(file.read_bytes())["state"]
         # Lists stay lists in one of Flax's two formats; this gives them the other's keys.
         learner = _learner(flax.serialization.to_state_dict(state))
-        actor, critic = (learner.model.params[part] for part in ("actor", "critic"))
+        actor, critic = (learner.params[part] for part in ("actor", "critic"))
         heads = len(critic["trunk"]["Dense_0"]["bias"])
         shape = {
             "agent.heads": heads,
-            "agent.subset": min(Agent.subset, heads),
+            "agent.subset": min(EnsembleSettings.subset, heads),
             "agent.critic_hidden": _widths(critic["trunk"]),
             "agent.actor_hidden": _widths(actor["trunk"]),
             "agent.layer_norm": "LayerNorm_0" in critic["trunk"],

@@ -11,10 +11,12 @@ from jax.flatten_util import ravel_pytree
 import fastfocus
 from fastfocus.agents import fused_layers, half_precision
 from fastfocus.agents.ensemble import value_and_slope
-from fastfocus.agents.learner import Model
-from fastfocus.agents.networks import Networks, Scaling, Trunk
+from fastfocus.agents.interface import LearnerState
+from fastfocus.agents.model import Knobs, Model
+from fastfocus.agents.networks import Networks, Trunk
+from fastfocus.agents.sac import Sac
 from fastfocus.focus.footprints import row_terms
-from fastfocus.transitions import Batch
+from fastfocus.transitions import Batch, Scaling
 
 AGENT = fastfocus.load_config("paper", agent={"critic_hidden": [32, 48, 32]}).agent
 
@@ -145,9 +147,10 @@ def test_the_audit_is_float32_whatever_the_run():
     exact, keys = networks("float32"), jax.random.split(jax.random.key(0), 3)
     critic = exact.init_critic(keys[0])
     params = {"critic": critic, "actor": exact.init_actor(keys[1])}
-    model = Model(params, shaken(critic, 0), Scaling(jnp.zeros(5), jnp.ones(5)))
+    state = LearnerState(params, shaken(critic, 0), None, Scaling(jnp.zeros(5), jnp.ones(5)))
     batch = Batch.unpack(jax.random.normal(keys[2], (20, 16)), 5)
-    terms = (row_terms(each, "authors", model, batch) for each in (exact, networks("bfloat16")))
+    learners = (Sac(each.settings, 5, 2) for each in (exact, networks("bfloat16")))
+    terms = (row_terms("authors", Model(each, state, Knobs({})), batch) for each in learners)
     np.testing.assert_array_equal(*terms)
 
 
@@ -160,5 +163,5 @@ def test_the_actors_slope_is_that_of_the_lowest_head(rows, favoured):
     critic["output"]["bias"] = critic["output"]["bias"].at[3].add(-favoured)
     states, actions = jnp.split(jax.random.normal(jax.random.key(1), (rows, 7)), [5], axis=1)
     q, backward = jax.vjp(lambda actions: five.q(critic, states, actions).min(0), actions)
-    ours = jax.jit(value_and_slope, static_argnums=0)(five, critic, states, actions)
+    ours = jax.jit(value_and_slope, static_argnums=(0, 4))(five, critic, states, actions, "min")
     assert distance(ours[0], q) < 1e-5 and distance(ours[1], backward(jnp.ones(rows))) < 1e-5

@@ -9,9 +9,9 @@ import pytest
 import scipy.stats
 
 from fastfocus.agents import losses
-from fastfocus.agents.ensemble import draw_heads
-from fastfocus.agents.policy import Policy
-from fastfocus.config.settings import Agent
+from fastfocus.agents.gaussian import Gaussian
+from fastfocus.agents.interface import draw_heads
+from fastfocus.config.learners import EnsembleSettings
 from fastfocus.replay.balanced import priority, ratio_loss
 
 A = jnp.array
@@ -50,7 +50,7 @@ def test_hand_worked(loss, arguments, expected):
 
 @pytest.mark.parametrize("squashed", [True, False])
 def test_policy_density(squashed):
-    policy, noise = Policy(A([[0.3, -0.2]]), jnp.log(A([0.2, 0.1])), squashed), A([[1.0, -2.0]])
+    policy, noise = Gaussian(A([[0.3, -0.2]]), jnp.log(A([0.2, 0.1])), squashed), A([[1.0, -2.0]])
     action, log_prob = policy.sample(noise)
     expected = scipy.stats.norm([0.3, -0.2], [0.2, 0.1]).logpdf([0.5, -0.4]).sum()
     expected -= squashed * np.log(1 - np.tanh([0.5, -0.4]) ** 2).sum()
@@ -62,7 +62,7 @@ def test_heads_are_drawn_evenly_from_each_rows_pool(replacement):
     pools = np.array([[0, 1, 1, 0, 1, 0], [1, 0, 0, 1, 0, 1]], bool)
     keys, settings = (
         jax.random.split(jax.random.key(0), 6000),
-        Agent(heads=6, replacement=replacement),
+        EnsembleSettings(heads=6, replacement=replacement),
     )
     drawn = np.asarray(jax.vmap(lambda key: draw_heads(key, pools, settings))(keys))
     for row, pool in enumerate(pools):

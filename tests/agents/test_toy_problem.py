@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-import fastfocus
-from fastfocus.agents.learner import Knobs
-from fastfocus.agents.networks import Scaling
-from fastfocus.agents.registry import make_algorithm
-from fastfocus.transitions import Batch
+from fastfocus.agents.interface import UpdateContext
+from fastfocus.agents.model import Knobs, Model
+from fastfocus.agents.registry import make_learner
+from fastfocus.config.presets import choices_of
+from fastfocus.transitions import Batch, Scaling
 
 DISCOUNT = 0.5
 
@@ -25,7 +25,7 @@ def draw(key):
     # The uniform policy's mean reward in state 1 is 5/12.
     returns = jnp.where(state == 1, reward, DISCOUNT * 5 / 12)
     return Batch(
-        state[:, None], action, jnp.ones((64, 1)), reward, 1 - state, returns, jnp.ones(64)
+        state[:, None], action, jnp.ones((64, 1)), reward, 1 - state, returns, jnp.ones(64), action
     )
 
 
@@ -44,27 +44,28 @@ def learned(online, **agent):
         "temperature": 0.01,
         "discount": DISCOUNT,
     }
-    config = fastfocus.load_config(
-        "paper",
-        agent=small | rates | agent,
-        online={"penalty": online and agent["kind"] == "calql"},
+    preset = choices_of(
+        "paper", {"agent": agent, "online.penalty": online and agent["kind"] == "calql"}
     )
-    algorithm, knobs = make_algorithm(config, 1, 1), Knobs.of(config)
+    config = preset.inheriting({f"agent.{key}": x for key, x in (small | rates).items()}).config()
+    scaling, keys = Scaling(jnp.zeros(1), jnp.ones(1)), jax.random.split(jax.random.key(1), 2500)
 
-    def update(learner, key):
-        if online:
-            batch = jax.tree.map(lambda x: x[None], draw(key))
-            return algorithm.finetune(key, learner, batch, jnp.ones((1, 2), bool), knobs)
-        return algorithm.pretrain(key, learner, draw(key), knobs)
+    def update(model, key):
+        batch, pool = jax.tree.map(
+            lambda x: x[None] if online else x, (draw(key), jnp.ones(2, bool))
+        )
+        return model.replace(
+            state=model.update(key, batch, UpdateContext(online, 0, pool))[0]
+        ), None
 
     @jax.jit
     def train():
-        learner = algorithm.init(jax.random.key(0), Scaling(jnp.zeros(1), jnp.ones(1)))
-        model = jax.lax.scan(update, learner, jax.random.split(jax.random.key(1), 2500))[0].model
-        q = model.q(
-            algorithm.networks, jnp.array([[0.0], [1], [1]]), jnp.array([[0.0], [0.5], [-0.5]])
-        )
-        return q.mean(0), model.policy(algorithm.networks, jnp.ones(1)).mode[0]
+        model = Model.init(make_learner(config, 1, 1), jax.random.key(0), Knobs.of(config), scaling)
+        if online:
+            model = model.replace(state=model.start_finetuning(jax.random.key(2)))
+        model = jax.lax.scan(update, model, keys)[0]
+        q = model.q(jnp.array([[0.0], [1], [1]]), jnp.array([[0.0], [0.5], [-0.5]]))
+        return q.mean(0), model.act(jnp.ones(1))[0]
 
     return train()
 
@@ -78,6 +79,10 @@ def learned(online, **agent):
         (False, {"kind": "cql", "penalty_weight": 0.01}),
         (True, {"kind": "calql", "penalty_weight": 0.01}),
         (False, {"kind": "iql", "expectile": 0.999}),
+        (False, {"kind": "iql", "expectile": 0.999, "dropout": 0.1}),
+        (True, {"kind": "pex", "expectile": 0.999}),
+        (False, {"kind": "rebrac", "target_noise": 0.05}),
+        (True, {"kind": "fql", "alpha": 0.01, "flow_steps": 2}),
     ],
 )
 def test_reaches_the_known_values(online, agent):

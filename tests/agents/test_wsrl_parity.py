@@ -9,9 +9,9 @@ import pytest
 
 import fastfocus
 from fastfocus import blocks
-from fastfocus.agents.learner import Knobs, Metrics
+from fastfocus.agents.model import Knobs, Model
 from fastfocus.agents.penalty import PenaltyDraws
-from fastfocus.agents.registry import make_algorithm
+from fastfocus.agents.registry import make_learner
 from fastfocus.agents.sac import ActorDraws, CriticDraws
 from fastfocus.config.variants import Pool
 from fastfocus.focus import pools
@@ -22,7 +22,8 @@ from tests.support import DATA, SAMPLE, WSRL
 
 CHECKPOINT = wsrl.read(WSRL / "checkpoint")
 CONFIG = fastfocus.load_config("paper", **CHECKPOINT.shape)
-SAC, KNOBS, MODEL = make_algorithm(CONFIG, 29, 8), Knobs.of(CONFIG), CHECKPOINT.learner.model
+SAC, STATE = make_learner(CONFIG, 29, 8), CHECKPOINT.state
+MODEL = Model(SAC, STATE, Knobs.of(CONFIG))
 
 
 @pytest.fixture(params=["whole", "in blocks"])
@@ -48,8 +49,8 @@ def assert_gradients(ours, theirs):
 
 def test_forward_passes(exactly):
     theirs, batch = recorded("offline_update")
-    q = exactly(lambda model: model.q(SAC.networks, batch.observations, batch.actions))(MODEL)
-    mode = MODEL.policy(SAC.networks, batch.observations).mode
+    q = exactly(lambda model: model.q(batch.observations, batch.actions))(MODEL)
+    mode = MODEL.act(batch.observations)
     np.testing.assert_allclose(q, theirs["q"], rtol=0, atol=1e-4)
     np.testing.assert_allclose(mode, theirs["mode"], rtol=0, atol=1e-4)
 
@@ -62,14 +63,14 @@ def test_critic_loss_and_gradient(exactly):
         drawn["penalty_heads"], uniform, drawn["current_noise"], drawn["next_noise"]
     )
     draws = CriticDraws(drawn["target_heads"], drawn["target_noise"], penalty)
-    gradients, metrics = exactly(SAC.critic_gradients)(MODEL, batch, draws, KNOBS)
-    loss = metrics.td_loss + metrics.multiplier * (metrics.gap - 0.8)
-    ours = [loss, metrics.td_loss, metrics.gap, metrics.multiplier]
+    gradients, metrics = exactly(SAC.critic_gradients)(STATE, batch, draws)
+    loss = metrics["td_loss"] + metrics["multiplier"] * (metrics["gap"] - 0.8)
+    ours = [loss, metrics["td_loss"], metrics["gap"], metrics["multiplier"]]
     np.testing.assert_allclose(
         ours, [theirs[key] for key in ("loss", "td_loss", "gap", "multiplier")], rtol=0, atol=1e-4
     )
     assert_gradients(gradients["critic"], theirs["grad"])
-    slope = jax.nn.sigmoid(MODEL.params["multiplier"])
+    slope = jax.nn.sigmoid(STATE.params["multiplier"])
     np.testing.assert_allclose(gradients["multiplier"], -slope * (theirs["gap"] - 0.8), atol=1e-4)
 
 
@@ -78,9 +79,9 @@ def test_actor_and_temperature(exactly):
     draws = ActorDraws(
         theirs["actor"]["draws"]["noise"][0], theirs["temperature"]["draws"]["noise"]
     )
-    gradients, metrics = exactly(SAC.actor_gradients)(MODEL, batch, draws, KNOBS, Metrics.zeros())
-    assert metrics.actor_loss == pytest.approx(theirs["actor"]["loss"], abs=1e-4)
-    assert metrics.temperature * (metrics.entropy + 8) == pytest.approx(
+    gradients, metrics = exactly(SAC.actor_gradients)(STATE, batch, draws)
+    assert metrics["actor_loss"] == pytest.approx(theirs["actor"]["loss"], abs=1e-4)
+    assert metrics["temperature"] * (metrics["entropy"] + 8) == pytest.approx(
         theirs["temperature"]["loss"], abs=1e-4
     )
     for part in ("actor", "temperature"):
@@ -92,10 +93,10 @@ def test_online_step(exactly):
     drawn, slices = theirs["draws"], jax.tree.map(lambda x: x.reshape(4, 32, *x.shape[1:]), batch)
     critic = CriticDraws(drawn["target_heads"], drawn["target_noise"])
     actor = ActorDraws(drawn["actor_noise"][0], drawn["temperature_noise"])
-    learner, _ = exactly(SAC.online_step)(CHECKPOINT.learner, slices, critic, actor, KNOBS)
-    pairs = [(learner.model.target, theirs["target_critic"])]
+    learner, _ = exactly(SAC.online_step)(STATE, slices, critic, actor)
+    pairs = [(learner.target, theirs["target_critic"])]
     pairs += [
-        (learner.model.params[part], theirs["params"][f"modules_{part}"])
+        (learner.params[part], theirs["params"][f"modules_{part}"])
         for part in ("actor", "critic", "temperature")
     ]
     for ours, expected in pairs:
@@ -109,9 +110,7 @@ def test_online_step(exactly):
 def test_audit_and_pools(exactly):
     theirs, batch = recorded("audit")
     rows = calibration_rows(512, 512)
-    sums = exactly(lambda *args: group_sums(SAC.networks, "equations", *args))(
-        MODEL, batch.pack(), rows
-    )
+    sums = exactly(lambda *args: group_sums("equations", *args))(MODEL, batch.pack(), rows)
     audit = Audit.of(np.asarray(sums), rows)
     for name in ("gap", "inconsistency", "footprint"):
         np.testing.assert_allclose(getattr(audit, name), theirs[name], rtol=1e-5)
@@ -150,10 +149,10 @@ def test_heads_outside_the_pool_cannot_reach_the_target():
     def targets(spoiled):
         trunk = jax.tree.map(
             lambda x: np.where(spoiled.reshape(-1, *[1] * (x.ndim - 1)), -3 * x, x),
-            MODEL.target["trunk"],
+            STATE.target["trunk"],
         )
         return for_keys(
-            MODEL.replace(target=MODEL.target | {"trunk": trunk}),
+            STATE.replace(target=STATE.target | {"trunk": trunk}),
             jax.random.split(jax.random.key(0), 30),
         )
 

@@ -8,8 +8,8 @@ import pytest
 
 import fastfocus
 from fastfocus import train
-from fastfocus.agents.learner import Knobs
-from fastfocus.agents.registry import make_algorithm
+from fastfocus.agents.interface import UpdateContext
+from fastfocus.agents.registry import make_learner
 from fastfocus.agents.sac import Sac
 from fastfocus.transitions import Batch
 from tests.support import SAMPLE
@@ -107,7 +107,7 @@ def test_outside_the_mazes_the_reward_is_the_tasks_own(capsys, line, reward):
 
 
 def test_rlpd_normalises_only_its_critic_and_starts_from_xavier():
-    networks = make_algorithm(fastfocus.load_config("rlpd", agent={"heads": 1}), 29, 8).networks
+    networks = make_learner(fastfocus.load_config("rlpd", agent={"heads": 1}), 29, 8).networks
     actor, critic = (
         init(jax.random.key(0)) for init in (networks.init_actor, networks.init_critic)
     )
@@ -120,8 +120,8 @@ def test_wsrl_takes_one_next_action_online_in_locomotion(monkeypatch):
     config = fastfocus.load_config("wsrl-locomotion")
     monkeypatch.setattr(Sac, "online_step", lambda *arguments: arguments[3])
     batch, pool = Batch.unpack(np.zeros((4, 6, 29)), 11), np.ones((4, 10), bool)
-    draws = make_algorithm(config, 11, 3).finetune(
-        jax.random.key(0), None, batch, pool, Knobs.of(config)
+    draws = make_learner(config, 11, 3).finetune(
+        jax.random.key(0), None, batch, UpdateContext(True, 0, pool)
     )
     assert (draws.target_noise.shape, config.agent.target_samples) == ((4, 1, 6, 3), 10)
 

@@ -6,11 +6,11 @@ import pytest
 
 import fastfocus
 from fastfocus import audit, data, evaluate, finetune, report, train
-from fastfocus.agents.learner import Knobs
+from fastfocus.agents.model import Knobs
 from fastfocus.config.checking import check, kept_steps
-from fastfocus.config.loading import declarations, setting_types
+from fastfocus.config.loading import fields, settings_where
 from fastfocus.config.options import Options
-from fastfocus.config.presets import presets
+from fastfocus.config.presets import choices_of, presets
 
 
 @pytest.mark.parametrize("name", presets())
@@ -44,8 +44,8 @@ def test_quick_is_calql_with_ten_heads_and_road_and_clones_every_row():
 
 
 def test_every_traced_setting_is_a_knob_of_its_own():
-    traced = [name for name, declared in declarations().items() if declared.traced]
-    knobs = Knobs.of(fastfocus.load_config("paper"))
+    config = fastfocus.load_config("paper")
+    traced, knobs = settings_where(config, lambda each: each.traced), Knobs.of(config)
     assert len(knobs.values) == len(traced) > 10
     assert (knobs.window, knobs.polyak) == (1000, pytest.approx(0.005))
     assert not hasattr(knobs, "heads")
@@ -175,7 +175,11 @@ def test_help(capsys, line):
     shown = capsys.readouterr().out
     assert ended.value.code == 0 and "usage" in shown
     if line[0] is train:
-        hidden = {name for name in setting_types() if f"--{name.replace('_', '-')}" not in shown}
+        hidden = {
+            name
+            for name in fields(fastfocus.load_config())
+            if f"--{name.replace('_', '-')}" not in shown
+        }
         assert hidden == {"preset", "default_env", "default_generated_env"}
 
 
@@ -183,3 +187,8 @@ def test_refusing_a_setting_does_not_import_jax():
     script = "import sys, fastfocus.train as t; assert t.main(['--seeds', '0']) == 2"
     script += "; assert 'jax' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize("name", presets())
+def test_a_preset_states_only_settings_that_its_learner_has(name):
+    assert choices_of(name, {}).stated.keys() <= fields(fastfocus.load_config(name)).keys()

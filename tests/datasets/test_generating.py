@@ -11,8 +11,9 @@ import pytest
 
 import fastfocus
 from fastfocus.config.settings import Data
-from fastfocus.datasets import generating, walker
-from fastfocus.sim.tasks import find_task
+from fastfocus.datasets import generating
+from fastfocus.tasks.antmaze import walker
+from fastfocus.tasks.registry import find_task
 from tests.support import SAMPLE, command_line, tiny
 
 

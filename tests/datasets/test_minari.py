@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import fastfocus
-from fastfocus.sim.tasks import build_env
-from fastfocus.study.bench import Bench
+from fastfocus.scheduling.job import Job
 from tests.support import minari_dataset
 from tests.toys import register
 
@@ -35,7 +34,7 @@ def plan(path, **changes):
 def test_a_failed_episode_of_its_ant_maze_fails_for_ever():
     data = fastfocus.load_dataset("minari:sample/antmaze-umaze-v0")
     np.testing.assert_allclose(data.returns(), -500)
-    Bench(fastfocus.load_config("paper"), data.task).take_data(data)
+    Job(fastfocus.load_config("paper"), data.task).use(data)
     np.testing.assert_allclose(data.columns.returns, -500)
 
 
@@ -61,7 +60,7 @@ def test_a_time_limit_that_is_a_float(tmp_path):
     metadata["env_spec"] = json.dumps(json.loads(metadata["env_spec"]) | {"max_episode_steps": 1e6})
     file.write_text(json.dumps(metadata))
     task = fastfocus.load_dataset(file.parent).task
-    assert repr(build_env(task, fastfocus.load_config().task).episode_steps) == "1000000"
+    assert repr(task.build_env(fastfocus.load_config().task).episode_steps) == "1000000"
 
 
 @pytest.mark.parametrize("mirrored", [False, True])
@@ -85,9 +84,9 @@ def test_actions_recorded_through_a_rescaling_do_what_they_did(tmp_path):
         gymnasium.wrappers.RescaleAction(recorded(), 0.0, 1.0)
     )
     data = fastfocus.load_dataset(minari_dataset(tmp_path, [STILL], env))
-    bench = Bench(fastfocus.load_config(), data.task)
-    bench.take_data(data)
-    applied = bench.env.step(bench.env.reset(jax.random.key(0)), data.actions[0]).reward
+    job = Job(fastfocus.load_config(), data.task)
+    job.use(data)
+    applied = job.env.step(job.env.reset(jax.random.key(0)), data.actions[0]).reward
     assert applied == pytest.approx(1.2) and not data.warnings
 
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import fastfocus
-from fastfocus.agents.registry import make_algorithm
+from fastfocus.agents.model import Knobs, Model
+from fastfocus.agents.registry import make_learner
 from fastfocus.config.variants import Pool
 from fastfocus.focus.footprints import GROUPS, Audit, calibration_rows, exposure, intervals, regime
 from fastfocus.focus.pools import pool_mask, state_pools
@@ -95,14 +96,13 @@ def test_outliers_go_only_when_cv_passes_the_threshold():
 @pytest.mark.parametrize("definition", ["authors", "equations"])
 def test_state_pool_leaves_out_a_head_that_is_wrong_everywhere(definition):
     checkpoint = wsrl.read(WSRL / "checkpoint")
-    networks = make_algorithm(fastfocus.load_config("paper", **checkpoint.shape), 29, 8).networks
-    model = jax.tree.map(np.array, checkpoint.learner.model)
-    critic = model.params["critic"]
+    config = fastfocus.load_config("paper", **checkpoint.shape)
+    state = jax.tree.map(np.array, checkpoint.state)
+    model = Model(make_learner(config, 29, 8), state, Knobs.of(config))
+    critic = state.params["critic"]
     critic["trunk"]["LayerNorm_3"]["bias"][2] += 1000 * (critic["output"]["kernel"][:, 0] < 0)
     batch = Batch.unpack(fastfocus.load_dataset(SAMPLE, "antmaze-umaze").rows[::70], 29)
-    pools = np.asarray(
-        state_pools(networks, definition, model, batch.replace(masks=0 * batch.masks), 4)
-    )
+    pools = np.asarray(state_pools(definition, model, batch.replace(masks=0 * batch.masks), 4))
     assert (pools.sum(1) == 4).all() and not pools[:, 2].any()
     assert len(np.unique(pools, axis=0)) > 1
 

@@ -13,13 +13,15 @@ import pytest
 import fastfocus
 from fastfocus import blocks, memory
 from fastfocus.config.loading import override
-from fastfocus.loop import devices
+from fastfocus.lanes import devices
+from fastfocus.lanes.budget import OVERHEAD_BYTES, Budget
 from fastfocus.runs.lane import Lane
-from fastfocus.sim.tasks import find_task
-from fastfocus.study import sizing
-from fastfocus.study.bench import OVERHEAD_BYTES, Bench, automatic
-from fastfocus.study.finetuning import Group, build
-from fastfocus.study.plan import make_plan, online_lanes
+from fastfocus.scheduling import sizing
+from fastfocus.scheduling.job import Job, automatic
+from fastfocus.scheduling.online import OnlineProgram
+from fastfocus.scheduling.plan import make_plan, online_lanes
+from fastfocus.tasks.registry import find_task
+from fastfocus.transitions import Rewards
 from tests.support import (
     SAMPLE,
     TINY,
@@ -69,9 +71,9 @@ def accelerator(monkeypatch):
     monkeypatch.setattr(jax.Device, "memory_stats", lambda _: {"bytes_limit": 1e9})
 
 
-def bench_for(**changes):
+def job_for(**changes):
     config = fastfocus.load_config(TINY, **{"physics": "mujoco"} | changes)
-    return Bench(override(config, automatic(config)), find_task("antmaze-umaze"))
+    return Job(override(config, automatic(config)), find_task("antmaze-umaze"))
 
 
 def test_chunks_with_no_branch_do_what_a_cpus_do():
@@ -99,15 +101,21 @@ def test_chunks_with_no_branch_do_what_a_cpus_do():
         np.testing.assert_allclose(ours.mixing[name], theirs.mixing[name], atol=1e-3)
     assert "on each device" in shown
     # The planner's programs are those that training runs.
-    assert log.count("Finished XLA compilation of jit(Pretraining_chunk)") == 1
-    assert log.count("Finished XLA compilation of jit(FineTuning_chunk)") == 3
+    assert log.count("Finished XLA compilation of jit(OfflineLoop_chunk)") == 1
+    assert log.count("Finished XLA compilation of jit(OnlineLoop_chunk)") == 3
 
 
 def test_mjx_on_an_accelerators_branches_agrees_with_a_cpus():
     flags = [*BRIEF, "--physics", "mjx", "--agent.precision", "float32"]
     (shown, _), _ = finish(start_as_accelerator("ours", *flags), start_tiny("theirs", *flags))
     assert_same_learners(fastfocus.Run("ours"), fastfocus.Run("theirs"))
-    for module in ("sim.mjx_engine", "sim.solver", "agents.ensemble", "loop.online", "study.plan"):
+    for module in (
+        "physics.mjx_engine",
+        "physics.solver",
+        "agents.ensemble",
+        "loop.online",
+        "scheduling.plan",
+    ):
         assert f"asked by fastfocus.{module}\n" in shown
 
 
@@ -124,17 +132,19 @@ def test_its_defaults_in_two_processes_on_loopback_and_a_cpu_that_goes_on_from_t
 @pytest.mark.parametrize("changes", [{"mixing": ["road", "none"]}, {"mixing": "balanced"}])
 def test_nothing_in_a_step_waits_for_a_value(accelerator, changes):
     """Its one loop of unknown length is the chunk's. A branch on a constant is none."""
-    bench = bench_for(**changes, online={"penalty": True})
-    (lane, *_), layout = online_lanes(bench.config, [(0, 0)]), bench.layout(1)
-    text = sizing.Sizer(bench, None).chunk(lane, layout).compile().as_text()
+    job = job_for(**changes, online={"penalty": True})
+    (lane, *_), layout = online_lanes(job.config, [(Lane(0), 0)]), job.layout(1)
+    text = sizing.Sizer(job, None).chunk(lane, layout).compile().as_text()
     loops = [line for line in text.splitlines() if " while(" in line]
     assert sum("known_trip_count" not in line for line in loops) == 1
     assert " conditional(" not in text
 
 
 def test_stretches_cover_the_steps_and_make_each_round_once(accelerator):
-    bench, random = bench_for(), np.random.default_rng(0)
-    template = build(bench, bench.env, bench.rewards(None), 1, Group(False, False))
+    job, random = job_for(), np.random.default_rng(0)
+    template = OnlineProgram(
+        job, job.layout(1), [Lane(0, 0, "all", "road")], Rewards(1, 0, 0), 1
+    ).loop
     for envs, every, warmup, *cuts in random.integers(1, [9, 9, 30, 40, 40, 40], (200, 6)).tolist():
         online = dataclasses.replace(
             template.online, envs=envs, steps_per_update=every, warmup=warmup
@@ -149,8 +159,8 @@ def test_stretches_cover_the_steps_and_make_each_round_once(accelerator):
 
 
 def test_sixteen_bits_are_the_default_only_with_layer_norm(accelerator):
-    assert bench_for().config.agent.precision == "float16"
-    assert bench_for(agent={"layer_norm": False}).config.agent.precision == "float32"
+    assert job_for().config.agent.precision == "float16"
+    assert job_for(agent={"layer_norm": False}).config.agent.precision == "float32"
 
 
 def test_cuda_graphs_are_asked_for_unless_the_user_has_spoken(accelerator, monkeypatch):
@@ -165,16 +175,15 @@ def test_cuda_graphs_are_asked_for_unless_the_user_has_spoken(accelerator, monke
 )
 def test_its_budget_is_its_pool(accelerator, monkeypatch, stats, asked, free):
     monkeypatch.setattr(jax.Device, "memory_stats", lambda _: stats)
-    bench = Bench(fastfocus.load_config(), find_task("antmaze-umaze"), asked)
-    assert bench.free_bytes(1e9) == free - 1e9
+    assert Budget(asked).free_bytes(1e9) == free - 1e9
 
 
 def test_waves_are_sized_by_the_compiled_program_and_by_the_host(accelerator, monkeypatch):
-    bench, lanes = bench_for(data={"rows": 1000}), [Lane(seed) for seed in range(24)]
-    sizer = sizing.Sizer(bench, None)
+    job, lanes = job_for(data={"rows": 1000}), [Lane(seed) for seed in range(24)]
+    sizer = sizing.Sizer(job, None)
 
     def widths():
-        return list(map(len, make_plan(bench, lanes, None, {}, measure=True).waves.values()))
+        return list(map(len, make_plan(job, lanes, None, {}, measure=True).waves.values()))
 
     # As if each lane of the program took 200 MB, far more than the estimate.
     def two_hundred_each(compiled):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastfocus
-from fastfocus.sim import gym_env
+from fastfocus.tasks.gym import env as gym_env
 from tests.support import assert_same_run, learners, online_state, replay_of, run_with_stops, tiny
 
 # No count here is a multiple of another, so chunks and evaluations end inside ticks.

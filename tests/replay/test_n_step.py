@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import fastfocus
-from fastfocus.replay.buffer import Buffer, from_both
-from fastfocus.study.bench import Bench
+from fastfocus.replay.buffer import BatchForm, Buffer, from_both
+from fastfocus.scheduling.job import Job
 from fastfocus.transitions import Batch
 from tests.support import SAMPLE, sample_columns
 
@@ -65,8 +65,8 @@ def test_offline_and_online_rows_equal_a_plain_loop(seed):
     offline = random_episodes(random, 60)
     online = [random_episodes(random, len(range(env, size, envs))) for env in range(envs)]
     buffers = written([offline], 60), written(online, 100)
-    ours = jax.jit(from_both, static_argnums=(3, 4, 5))(
-        *buffers, np.arange(60 + size), 2, steps, DISCOUNT
+    ours = jax.jit(from_both, static_argnums=3)(
+        *buffers, np.arange(60 + size), BatchForm(2, steps, DISCOUNT)
     )
     expected = [plain_loop(offline, row, steps) for row in range(60)]
     expected += [plain_loop(online[row % envs], row // envs, steps) for row in range(size)]
@@ -75,8 +75,8 @@ def test_offline_and_online_rows_equal_a_plain_loop(seed):
 
 def on_device(path):
     data = fastfocus.load_dataset(path, "antmaze-umaze")
-    bench = Bench(fastfocus.load_config("paper", physics="mujoco"), data.task)
-    return bench.take_data(data).rows.on(bench.layout(1))
+    job = Job(fastfocus.load_config("paper", physics="mujoco"), data.task)
+    return job.use(data).rows.on(job.layout(1))
 
 
 def test_a_files_rows_stop_at_its_time_outs_and_terminals():
@@ -87,7 +87,7 @@ def test_a_files_rows_stop_at_its_time_outs_and_terminals():
             end += 1
         rewards = (10 * columns["rewards"][start:end] - 5) @ DISCOUNT ** np.arange(end - start)
         expected.append([*columns["observations"][end], rewards])
-    batch = on_device(SAMPLE).batch(np.arange(6990), 29, 10, DISCOUNT)
+    batch = on_device(SAMPLE).batch(np.arange(6990), BatchForm(29, 10, DISCOUNT))
     np.testing.assert_allclose(np.c_[batch.next_observations, batch.rewards], expected, atol=1e-4)
 
 
@@ -97,5 +97,16 @@ def test_rows_that_do_not_follow_one_another_are_not_joined():
     kept = np.flatnonzero(columns["timeouts"] == 0)[::-1]
     np.savez("backwards.npz", **{key: column[kept] for key, column in columns.items()})
     dataset = on_device("backwards.npz")
-    joined = dataset.batch(np.arange(len(dataset.rows)), 29, 10, DISCOUNT)
+    joined = dataset.batch(np.arange(len(dataset.rows)), BatchForm(29, 10, DISCOUNT))
     np.testing.assert_array_equal(joined.pack(), Batch.unpack(dataset.rows, 29).pack())
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_next_actions_follow_each_environments_own_trajectory(steps):
+    """Two environments write in turn. An action is its row's number, and row 3 ends an episode."""
+    rows = np.zeros((8, 7), np.float32)
+    rows[:, 1], rows[:, -3] = np.arange(8), 1
+    buffer = Buffer.empty(10, 7, envs=2).add(rows, np.arange(8) == 3)
+    batch = from_both(buffer, buffer, np.arange(10, 18), BatchForm(1, steps, 1, next_actions=True))
+    expected = {1: [2, 3, 4, 3, 6, 7, 6, 7], 3: [6, 3, 6, 3, 6, 7, 6, 7]}
+    assert batch.next_actions[:, 0].tolist() == expected[steps]

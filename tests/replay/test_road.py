@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fastfocus.agents.policy import Policy
 from fastfocus.replay import road
 from fastfocus.replay.road import Bandit
 
@@ -49,13 +48,11 @@ def test_matches_the_formula_written_plainly(window):
 def test_reward_by_hand():
     """The policy always plays 1. The lower head's Q is the action."""
     model = types.SimpleNamespace(
-        policy=lambda _, seen: Policy(jnp.ones_like(seen), -30.0, squashed=False),
-        q=lambda _, seen, actions: jnp.stack([actions[..., 0], 5 + 3 * actions[..., 0]]),
+        act=lambda seen, key, explore: jnp.ones_like(seen) * explore,
+        q=lambda seen, actions: jnp.stack([actions[..., 0], 5 + 3 * actions[..., 0]]),
     )
     offline, online = (
         types.SimpleNamespace(observations=jnp.zeros((2, 1)), actions=jnp.full((2, 1), a))
         for a in (-1.0, 0.5)
     )
-    assert road.reward(jax.random.key(0), None, model, offline, online, 2.0) == pytest.approx(
-        2 - 2 * 0.5
-    )
+    assert road.reward(jax.random.key(0), model, offline, online, 2.0) == pytest.approx(2 - 2 * 0.5)

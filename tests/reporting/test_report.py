@@ -13,11 +13,16 @@ from fastfocus.reporting import comparisons, curves
 from fastfocus.reporting.closing import closing
 from fastfocus.reporting.results import Results
 from fastfocus.reporting.summaries import summary
-from fastfocus.runs.lane import Arm, Lane
+from fastfocus.runs.lane import Lane, Variant
 from fastfocus.runs.outputs import LEDGER
+from fastfocus.runs.pooling import Stored
 from fastfocus.runs.tables import COLUMNS
-from fastfocus.sim.tasks import find_task
+from fastfocus.tasks.registry import find_task
 from tests.support import contents
+
+
+def merged(runs):
+    return Results.merged(list(map(Stored, runs)))
 
 
 def made_up(path, like, results, task=None, **changes):
@@ -66,7 +71,7 @@ def test_runs_merge_and_no_seed_counts_twice(unbroken, tmp_path):
     )
     flag = {"step": 30, "health": "diverged"}
     second.table("training").append([Lane(2, 40, "all", "road").columns | flag])
-    results = Results.of([first, second])
+    results = merged([first, second])
     row = summary(results).rows[0]
     assert (results.seeds, results.repeated, row["failed"]) == ([0, 1, 2], 2, "1 of 3")
     assert [
@@ -81,7 +86,7 @@ def test_runs_merge_and_no_seed_counts_twice(unbroken, tmp_path):
 
 def test_a_difference_of_success_rates_stays_in_its_range(unbroken, tmp_path):
     lanes = seed_of(0, 0.75, all=0.95) | seed_of(1, 0.95, all=0.5)
-    (row,) = summary(Results.of([made_up(tmp_path / "a", unbroken, lanes)])).rows
+    (row,) = summary(merged([made_up(tmp_path / "a", unbroken, lanes)])).rows
     assert row["paired change"] == pytest.approx((-0.125, -1, 1))
 
 
@@ -99,7 +104,7 @@ def test_roads_table_marks_the_best_fixed_ratio(unbroken, tmp_path):
     }
     rows = {
         row["rule"]: row
-        for row in comparisons.mixing_table(Results.of([made_up(tmp_path, unbroken, lanes)])).rows
+        for row in comparisons.mixing_table(merged([made_up(tmp_path, unbroken, lanes)])).rows
     }
     assert [rule for rule, row in rows.items() if row["note"]] == ["fixed:0.3"]
     assert [
@@ -132,7 +137,7 @@ def test_ratio_over_time_is_weighted_by_time(unbroken, tmp_path):
     run.table("mixing").append(
         [lane.columns | {"step": step, "share": share} for step, share in [(2, 0.5), (20, 0.1)]]
     )
-    curve = curves.ratio_curves(Results.of([run]))[Arm(40, "all", "road", "")][0]
+    curve = curves.ratio_curves(merged([run]))[Variant(40, "all", "road", "")][0]
     assert {step: x.value for step, x in curve.items()} == pytest.approx({10: 0.18, 20: 0.1})
 
 
@@ -202,7 +207,7 @@ def test_a_failed_lane_never_raises_a_mean(unbroken, tmp_path, stored):
     run.table("training").append(
         [Lane(2, 40, "all", "road").columns | {"step": 30, "health": "nan"}]
     )
-    (row,) = summary(Results.of([run])).rows
+    (row,) = summary(merged([run])).rows
     assert (row["fine-tuned"].value, row["seeds"], row["failed"]) == (-6, 3, "1 of 3")
 
 
@@ -236,12 +241,12 @@ def test_names_are_stable_and_no_stale_file_stays(unbroken, tmp_path):
 
 def test_a_report_of_thousands_of_variants_draws_only_some(unbroken, tmp_path):
     lanes = {Lane(0, 40, "all", "road", f"agent.polyak={n / 1e4}"): {60: 0.5} for n in range(3000)}
-    results = Results.of([made_up(tmp_path / "a", unbroken, {Lane(0): {40: 0.5}} | lanes)])
+    results = merged([made_up(tmp_path / "a", unbroken, {Lane(0): {40: 0.5}} | lanes)])
     assert "40 of 3,000 variants" in curves.overview(results).get_suptitle()
     assert len(summary(results).rows) == 3000
 
 
 def test_auc_leaves_out_the_end_of_a_shorter_run(unbroken, tmp_path):
     lanes = {Lane(0, 40, "all", "road"): {25: 0.2, 33: 1, 50: 0.4, 60: 0.6}}
-    results = Results.of([made_up(tmp_path, unbroken, lanes)])
+    results = merged([made_up(tmp_path, unbroken, lanes)])
     assert comparisons.transfer_table(results, 0).rows[0]["AUC"].value == pytest.approx(0.4)

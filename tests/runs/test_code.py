@@ -12,6 +12,7 @@ import pytest
 import fastfocus
 from fastfocus import code_hashes
 from fastfocus.runs import code
+from fastfocus.tasks.registry import find_task
 from tests.support import contents, edited_package
 
 SCRIPT = """
@@ -61,17 +62,23 @@ def test_an_edit_to_anything_that_a_function_reads_changes_its_hash(old, new):
     [
         ("agents/losses.py", "jnp.square(q -", "jnp.abs(q -", ["pretraining", "learner"]),
         ("agents/losses.py", '"""y = r +', '# A remark.\n    """In short, y = r +', []),
-        ("agents/iql.py", "target_q - networks", "target_q + networks", []),
+        ("agents/iql.py", "stored_q - networks", "stored_q + networks", []),
         ("replay/road.py", "gained - kappa", "gained + kappa", ["mixing rule road"]),
     ],
 )
 def test_an_edit_to_our_own_code_is_noticed_where_it_matters(file, old, new, changed):
     script = "import json, fastfocus.runs.code as c, fastfocus as f"
-    script += "; print(json.dumps(c.current(f.load_config())))"
+    script += "; from fastfocus.tasks.registry import find_task"
+    script += "; print(json.dumps(c.current(f.load_config(), find_task('antmaze-umaze'))))"
     shown = subprocess.check_output(
         [sys.executable, "-c", script], env=edited_package(file, old, new)
     )
-    assert code.changed(code.current(fastfocus.load_config()), json.loads(shown)) == changed
+    assert (
+        code.changed(
+            code.current(fastfocus.load_config(), find_task("antmaze-umaze")), json.loads(shown)
+        )
+        == changed
+    )
 
 
 def register(share):
@@ -109,7 +116,7 @@ def test_an_edited_rule_gets_a_run_of_its_own_unless_it_is_resumed(copied, capsy
 
 def test_a_fork_by_another_version_of_the_learner_is_reported_apart(copied, monkeypatch):
     current = code.current
-    monkeypatch.setattr(code, "current", lambda config: current(config) | {"learner": ["edited"]})
+    monkeypatch.setattr(code, "current", lambda *given: current(*given) | {"learner": ["edited"]})
     fastfocus.finetune_run(copied.path, quiet=True)
     first, second = fastfocus.write_report(copied.path).sections
     assert "the code of the learner is of another version" in second.notices[0]

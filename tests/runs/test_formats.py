@@ -44,7 +44,7 @@ def same_code(old, monkeypatch):
     monkeypatch.setattr(
         code,
         "current",
-        lambda config: {key: stored.get(key, x) for key, x in current(config).items()},
+        lambda *given: {key: stored.get(key, x) for key, x in current(*given).items()},
     )
 
 
@@ -125,8 +125,10 @@ def test_a_new_setting_orphans_no_run_and_no_fork(copied):
     shutil.copytree(
         copied.path, "runs/antmaze-umaze-quick-0123abcd", ignore=shutil.ignore_patterns("forks")
     )
-    field = "    novelty: float = setting(0.5, PRETRAINING, traced=True)\n"
-    env = edited_package("config/settings.py", "class Agent:\n", f"class Agent:\n{field}")
+    field = "    novelty: float = declare(0.5, PRETRAINING, traced=True)\n"
+    env = edited_package(
+        "config/learners.py", start := "class LearnerSettings(_Frozen):\n", start + field
+    )
     script = f"""
 import fastfocus
 assert fastfocus.load_config().agent.novelty == 0.5
@@ -182,7 +184,7 @@ def test_it_goes_on_with_the_rows_and_episodes_that_it_had(format_2):
 
 def test_a_newer_format_is_refused(copied):
     manifest = copied.path / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 3', '"format_version": 99'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 4', '"format_version": 99'))
     with pytest.raises(fastfocus.InputError, match="has format 99"):
         fastfocus.write_report(copied.path)
 
@@ -198,3 +200,22 @@ def test_earlier_code_counts_as_later_code_only_where_their_numbers_agree(
     first, *_, last = migration._SAME_NUMBERS[0]
     assert fields["code"]["learner"] == [first]
     assert fastfocus.Run(manifest.parent).manifest.code["learner"] == [last if same else first]
+
+
+def test_a_format_3_run_opens_whole_and_goes_on_as_it_would_have():
+    """Its manifest holds SAC's settings beside IQL's, and its tables have no `offline_sweep`."""
+    run = fastfocus.Run(shutil.copytree(DATA / "format-3", "old") + "/run")
+    data, before = DATA / "format-2" / "pendulum.hdf5", contents(run.path)
+    assert not hasattr(run.config.agent, "temperature") and run.config.agent.heads == 2
+    again = fastfocus.audit_checkpoints(run, dataset=data, samples=100, quiet=True)
+    np.testing.assert_allclose(again.heads["footprint"], run.audit["footprint"], rtol=1e-4)
+    assert len(fastfocus.write_report(run, out="report").tables["summary"].rows) == 3
+    assert fastfocus.load_policy(run.forks()[0], 1).act(np.zeros(3)).shape == (1,)
+    assert contents(run.path) == before
+    # The first command, and not --resume: the code must count as the same.
+    given = {"dataset": data, "out": run.path, "online": {"steps": 30}, "quiet": True}
+    longer = fastfocus.train_run(DATA / "format-3.toml", **given)
+    lines = (DATA / "format-3" / "training-of-30-steps.csv").read_text().splitlines()
+    for name in ("q", "td_loss", "value_loss"):
+        theirs = [float(row[name]) for row in csv.DictReader(lines)]
+        np.testing.assert_allclose(longer.training[name], theirs, rtol=1e-4)

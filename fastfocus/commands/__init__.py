@@ -1,0 +1,1 @@
+"""One module for each public function that does a job."""

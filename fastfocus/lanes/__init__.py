@@ -1,0 +1,1 @@
+"""The lane axis: its layout over devices and processes, and its memory budget."""

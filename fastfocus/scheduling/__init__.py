@@ -1,0 +1,1 @@
+"""Whole jobs on the host: their context, plan, waves of lanes, phases and stopping."""

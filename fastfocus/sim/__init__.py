@@ -1,1 +1,0 @@
-"""The ant, the mazes and the engines that step them."""

@@ -1,1 +1,0 @@
-"""Whole jobs: they join the compiled loops to a run folder, a wave of lanes at a time."""

@@ -1,0 +1,1 @@
+"""The ant mazes: their layouts, environment, data collector and data checks."""

@@ -1,0 +1,1 @@
+"""Gymnasium's environments, which are stepped on the host."""
