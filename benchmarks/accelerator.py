@@ -7,7 +7,6 @@ It needs XLA's GPU compiler, at jaxlib's version:
 """
 
 import dataclasses
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -125,7 +124,6 @@ def _compiled(lowered: Any) -> tuple[Any, int]:
 
 def count(config: Config, phase: str, hlo: Path | None) -> Result:
     blocks.on_cpu = lambda: False
-    blocks.on_hopper = lambda: os.environ.get("FASTFOCUS_KERNELS") == "1"
     task, lanes = find_task(config.generated_env), _lanes(config, phase)
     job = Job(override(config, automatic(config)), task)
     config = job.config

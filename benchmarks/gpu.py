@@ -10,7 +10,6 @@ from measuring import Record, script, side_by_side
 Group = Literal["checks", "paper", "audit", "engines", "tuning", "main"]
 _NO_GRAPHS = ["env", "XLA_FLAGS=--xla_gpu_enable_command_buffer="]
 _CONCURRENT = ["env", "XLA_FLAGS=--xla_gpu_command_buffer_scheduling_mode=CONCURRENT"]
-_KERNELS = ["env", "FASTFOCUS_KERNELS=1"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,8 +84,6 @@ def cases(arguments: Arguments) -> dict[str, dict[str, list[str]]]:
             "online, TF32": learner("online", 16, *c_engine, *exact),
             "offline, no graphs": [*_NO_GRAPHS, *learner("offline", 16)],
             "offline, concurrent": [*_CONCURRENT, *learner("offline", 16)],
-            "offline, our kernel": [*_KERNELS, *learner("offline", 16)],
-            "online, our kernel": [*_KERNELS, *learner("online", 16, *c_engine)],
         },
         "main": {"the default job": check("main")},
     }

@@ -20,14 +20,12 @@ ROOT = Path(__file__).parents[1]
 TESTS = (
     "tests/physics/test_engines.py::test_one_step_matches_d4rl",
     "tests/agents/test_wsrl_parity.py",
-    "tests/agents/test_fused_product.py::test_on_hopper",
 )
 
 
 def tests() -> Result:
     # The tests keep to the CPU unless this is set; empty lets JAX choose.
     env = os.environ | {"JAX_PLATFORMS": os.environ.get("JAX_PLATFORMS", "")}
-    env["FASTFOCUS_KERNELS"] = "1"
     line = [sys.executable, "-m", "pytest", "-q", *TESTS]
     output = subprocess.run(line, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True).stdout
     print(output, file=sys.stderr)

@@ -26,12 +26,6 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def on_hopper() -> bool:
-    """Whether to use our kernel for an H100 or H200. It is untried, so FASTFOCUS_KERNELS=1 asks."""
-    hopper = getattr(jax.local_devices()[0], "compute_capability", None) == "9.0"
-    return hopper and os.environ.get("FASTFOCUS_KERNELS") == "1"
-
-
 def unrolled(passes: int) -> int:
     """For a loop's `unroll`, where unrolling saves an accelerator work but not a CPU."""
     return 1 if on_cpu() else passes
@@ -68,11 +62,6 @@ def map_blocks(function: Callable[[Any], Result], items: Any, floats_each: int) 
     if size == count:
         return jax.vmap(function)(items)
     return jax.lax.map(function, items, batch_size=size if size > 1 else None)
-
-
-def in_blocks(function: Callable[[Any], Result], items: Any, floats_each: int) -> Result:
-    """`map_blocks`, for a function that also takes many items. An accelerator gives it all."""
-    return map_blocks(function, items, floats_each) if on_cpu() else function(items)
 
 
 def mean_blocks(function: Callable[[Any], Result], rows: Any, floats_each: int) -> Result:

@@ -25,10 +25,8 @@ def target_minimum(
     """
     heads = networks.stacked(target, chosen if chosen.ndim == 1 else None)
     q = networks.each(
-        lambda head: blocks.in_blocks(
-            lambda sample: networks.head_q(head, observations, sample),
-            actions,
-            len(observations) * networks.width,
+        lambda head: networks.each(
+            lambda sample: networks.head_q(head, observations, sample), actions, actions[0]
         ),
         heads,
         actions,
@@ -85,11 +83,8 @@ def value_and_slope(
     settings, rows = networks.settings, (observations, actions)
 
     def through(head: Params, rows: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        def both(rows: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-            q, pull_back = jax.vjp(lambda at: networks.head_q(head, rows[0], at), rows[1])
-            return q, pull_back(jnp.ones_like(q))[0]
-
-        return blocks.in_blocks(both, rows, networks.width)
+        both = jax.value_and_grad(networks.head_q, argnums=2)
+        return blocks.map_blocks(lambda row: both(head, *row), rows, networks.width)
 
     q, slopes = networks.each(lambda head: through(head, rows), networks.stacked(critic), actions)
     if of == "mean":

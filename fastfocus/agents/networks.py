@@ -13,7 +13,6 @@ from fastfocus.agents import half_precision
 from fastfocus.agents.gaussian import Gaussian
 from fastfocus.agents.interface import Params
 from fastfocus.agents.network_settings import NetworkSettings
-from fastfocus.agents.stored_layers import NORM_EPSILON
 from fastfocus.blocks import map_blocks
 
 Result = TypeVar("Result")
@@ -46,7 +45,7 @@ class Trunk(nn.Module):
         for layer, width in enumerate(self.widths):
             gain = self.settings.last_gain if layer == len(self.widths) - 1 else _GAIN
             x = nn.Dense(width, kernel_init=_initializer(self.settings, gain))(x)
-            x = nn.relu(nn.LayerNorm(NORM_EPSILON)(x) if self.normalised else x)
+            x = nn.relu(nn.LayerNorm(half_precision.NORM_EPSILON)(x) if self.normalised else x)
             x = nn.Dropout(self.dropout, deterministic=False)(x)
         return x
 

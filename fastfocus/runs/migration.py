@@ -36,10 +36,10 @@ _FORMAT_1_RULES = {
 # Versions of SAC, IQL, the pools and the mixing rules, oldest first, that in float32 give the same
 # numbers on a CPU, bit for bit. Add a version only after checking that.
 _SAME_NUMBERS = (
-    ("2ee7b02d", "f8f36277", "fbaf48ab", "f06a8dce"),
-    ("f6afa0d5", "c926b5b8", "c941c201", "d3c890a6"),
-    ("cbe9cfee", "72058c20"),
-    ("c33c6baf",),
+    ("2ee7b02d", "f8f36277", "fbaf48ab", "05c81f63"),
+    ("f6afa0d5", "c926b5b8", "c941c201", "d934ec64"),
+    ("cbe9cfee", "72058c20", "6b560ac7"),
+    ("c33c6baf", "1181200a"),
 )
 _FORMAT_2_METRICS = "q td_loss actor_loss entropy temperature gap multiplier value_loss".split()
 

@@ -9,7 +9,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import fastfocus
-from fastfocus.agents import fused_layers, half_precision
+from fastfocus.agents import half_precision
 from fastfocus.agents.ensemble import value_and_slope
 from fastfocus.agents.interface import LearnerState
 from fastfocus.agents.model import Knobs, Model
@@ -19,21 +19,6 @@ from fastfocus.focus.footprints import row_terms
 from fastfocus.transitions import Batch, Scaling
 
 AGENT = fastfocus.load_config("paper", agent={"critic_hidden": [32, 48, 32]}).agent
-
-
-def plain_product_then(finish, given, factors=(), transposed=False):
-    """What the Hopper kernel computes; test_fused_product.py tests the kernel itself."""
-    product = None
-    if factors:
-        rows, weights = (x.astype("float32") for x in factors)
-        product = rows @ (weights.T if transposed else weights)
-    return finish(product, given, lambda whole: whole.sum(0, "float32"))
-
-
-@pytest.fixture(params=["stored", "fused"])
-def each_form(request, monkeypatch):
-    monkeypatch.setattr(fused_layers, "suits", lambda *_: request.param == "fused")
-    monkeypatch.setattr(fused_layers, "product_then", plain_product_then)
 
 
 def networks(precision, **changes):
@@ -62,7 +47,7 @@ def q_and_gradients(precision, rows=ROWS, scale=1.0):
 
 @pytest.mark.parametrize("read_out", [False, True])
 @pytest.mark.parametrize("widths", [(9,), (32, 48, 16)])
-def test_with_no_rounding_it_is_flaxs_trunk(each_form, widths, read_out):
+def test_with_no_rounding_it_is_flaxs_trunk(widths, read_out):
     trunk, rows = Trunk(widths, networks("float32").settings, True), ROWS.reshape(4, 50, 7)
     params = shaken(trunk.init(jax.random.key(0), rows)["params"], 4)
     readout = jnp.linspace(-2, 3, widths[-1]) if read_out else None
@@ -80,24 +65,24 @@ def test_with_no_rounding_it_is_flaxs_trunk(each_form, widths, read_out):
 
 
 @pytest.mark.parametrize(("precision", "step"), [("float16", 2**-11), ("bfloat16", 2**-8)])
-def test_q_is_within_a_few_roundings(each_form, precision, step):
+def test_q_is_within_a_few_roundings(precision, step):
     ours, theirs = (jax.jit(networks(each).head)(HEAD, ROWS) for each in (precision, "float32"))
     assert ours.dtype == np.float32 and step / 20 < distance(ours, theirs) < 4 * step
 
 
 @pytest.mark.parametrize("scale", [2.0**-40, 2.0**40])
-def test_the_scale_of_the_loss_changes_only_the_scale_of_the_gradient(each_form, scale):
+def test_the_scale_of_the_loss_changes_only_the_scale_of_the_gradient(scale):
     _, *usual = q_and_gradients("float16")
     _, *scaled = q_and_gradients("float16", scale=scale)
     assert distance(jax.tree.map(lambda x: x / scale, scaled), usual) < 1e-6
     assert distance(usual, q_and_gradients("float32")[1:]) < 0.05
 
 
-def test_a_loss_with_no_gradient_gives_zeros(each_form):
+def test_a_loss_with_no_gradient_gives_zeros():
     assert not ravel_pytree(q_and_gradients("float16", scale=0.0)[1:])[0].any()
 
 
-def test_an_output_layer_of_zeros_learns(each_form):
+def test_an_output_layer_of_zeros_learns():
     head = HEAD | {"output": jax.tree.map(jnp.zeros_like, HEAD["output"])}
     ours, theirs = (
         jax.grad(lambda x, each=each: networks(each).head(x, ROWS).mean())(head)
@@ -106,7 +91,7 @@ def test_an_output_layer_of_zeros_learns(each_form):
     assert distance(ours, theirs) < 2e-3
 
 
-def test_observations_beyond_float16s_range_do_not_overflow(each_form):
+def test_observations_beyond_float16s_range_do_not_overflow():
     rows = ROWS * jnp.logspace(0, 12, len(ROWS))[:, None]
     ours, theirs = (q_and_gradients(each, rows) for each in ("float16", "float32"))
     assert distance(ours[0], theirs[0]) < 2e-3 and np.isfinite(ravel_pytree(ours)[0]).all()
@@ -114,7 +99,7 @@ def test_observations_beyond_float16s_range_do_not_overflow(each_form):
     assert np.quantile(list(map(distance, ours[2], theirs[2])), 0.9) < 5e-3
 
 
-def test_slopes_that_outgrow_float16_stay_finite(each_form):
+def test_slopes_that_outgrow_float16_stay_finite():
     """A layer whose outputs are all equal multiplies slopes by 1,000, and here two do."""
     flat = {
         name: jax.tree.map(jnp.zeros_like, HEAD["trunk"][name])
@@ -131,7 +116,7 @@ def test_slopes_that_outgrow_float16_stay_finite(each_form):
 
 
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
-def test_positions_are_not_rounded(each_form, precision):
+def test_positions_are_not_rounded(precision):
     """The first layer takes 30 m off x, so what is left of a millimetre is all that it sees."""
     first = HEAD["trunk"]["Dense_0"]
     kernel = 1000 * first["kernel"].at[1:].set(0)
