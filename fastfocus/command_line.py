@@ -31,8 +31,7 @@ RunOptions = Annotated[Options, tyro.conf.arg(name="")]
 
 _IMPORT_HELP = (
     "--import MODULE first imports a module or a .py file of yours, which registers learners, "
-    "tasks, "
-    "pools or mixing rules. Repeat it for each one."
+    "tasks, pools or mixing rules. Repeat it for each one."
 )
 
 _registry = ConstructorRegistry()

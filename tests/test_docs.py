@@ -68,6 +68,6 @@ def test_links(page):
         assert path.exists()
         if anchor:
             assert anchor in [
-                title.lower().replace(" ", "-")
+                re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
                 for title in re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             ]

@@ -31,8 +31,7 @@ def split(given: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:
     if not isinstance(given.get("dataset"), str | os.PathLike | None):
         raise InputError(
             "`dataset` must be a path or a name. A new run of `train_run` also takes a dict of "
-            "arrays, "
-            "and keeps them for its forks and resumes."
+            "arrays, and keeps them for its forks and resumes."
         )
     changes = flatten({key: x for key, x in given.items() if key not in (*names, "env")})
     # These need no learner, and so no JAX: a mistake in them is refused at once.

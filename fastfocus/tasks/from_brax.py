@@ -32,6 +32,7 @@ class FromBrax:
                     f"{name} has Brax's {type(inner).__name__} inside another wrapper. Leave it "
                     "out: fastfocus batches and restarts episodes itself."
                 )
+        self._name = name
         self._env, self._repeat, self.action_size = env, repeat, env.action_size
 
     @staticmethod
@@ -39,7 +40,15 @@ class FromBrax:
         return state.metrics["success"] > 0 if "success" in state.metrics else math.nan
 
     def reset(self, key: jax.Array) -> EnvState:
-        state = self._env.reset(jax.random.key_data(key))  # Brax's own trainers pass raw keys.
+        try:
+            state = self._env.reset(jax.random.key_data(key))  # Brax's own trainers pass raw keys.
+        except AttributeError as error:
+            if error.name != "geom_solmix":
+                raise
+            raise InputError(
+                f"{self._name} cannot start: Brax's generalized, positional and spring backends "
+                'read a field that this MuJoCo no longer has. Make it with backend="mjx".'
+            ) from None
         return EnvState.first(state.obs, state).replace(success=self._success(state))
 
     def step(self, state: EnvState, action: jax.Array) -> EnvState:

@@ -25,6 +25,11 @@ def _is_key(like: Any) -> bool:
     return jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key)
 
 
+def _layout(tree: Any) -> tuple[Any, list[tuple[int, ...]]]:
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, [getattr(x, "shape", ()) for x in leaves]
+
+
 class JaxEnv(Env):
     """Adds the time limit and `active`, and keeps the hidden state in a form that can be saved."""
 
@@ -58,7 +63,7 @@ class JaxEnv(Env):
     def _packed(self, state: EnvState) -> EnvState:
         """With one flat observation, scalars of our types, and plain arrays as `hidden`."""
         own, like = ((x.observation, x.hidden) for x in (state, self._like))
-        if jax.tree.map(jnp.shape, own) != jax.tree.map(lambda x: x.shape, like):
+        if _layout(own) != _layout(like):
             raise InputError(
                 f"`step` of {self._name} must give an observation and a hidden state of the same "
                 "layout and shapes as `reset` does."

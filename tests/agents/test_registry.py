@@ -57,7 +57,7 @@ def own_registry(td3bc, monkeypatch):
 def test_it_sweeps_its_own_setting_and_resumes_bit_for_bit(tmp_path):
     changes = {"agent": {"kind": "td3bc"}, "sweep": "agent.alpha=0,9", "pools": "low:2"}
     whole = tiny(tmp_path / "whole", **changes)
-    stopped, points = run_with_stops(tmp_path / "stopped", 9, **changes)
+    stopped, points = run_with_stops(tmp_path / "stopped", 5, **changes)
     assert {wave for wave, _ in points} == {"wave-0", "wave-1"}
     assert_same_run(stopped, whole)
     last = whole.training["step"] == 60

@@ -139,7 +139,7 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(tmp_path, capsys, line, c
 
 def test_step_counts_as_people_write_them(monkeypatch):
     seen = {}
-    monkeypatch.setattr(train, "train_run", lambda config, **given: seen.update(given))
+    monkeypatch.setattr(fastfocus, "train_run", lambda config, **given: seen.update(given))
     train.main(["--offline.steps", "1e6", "--online.steps=1_000_000", "--task.reward_bias", "-1"])
     assert (seen["offline.steps"], seen["online.steps"], seen["task.reward_bias"]) == (
         10**6,

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import fastfocus
-from fastfocus.datasets import checks, d4rl
+from fastfocus.datasets import d4rl
 from fastfocus.files import file_hash
+from fastfocus.tasks.antmaze.checks import STEP_SCALE
 from tests.support import DATA, SAMPLE, sample_columns, write_hdf5
 
 UMAZE = "antmaze-umaze"
@@ -64,7 +65,7 @@ def test_every_form_gives_the_same_transitions(clean, tmp_path, form, suffix):
 
 def test_half_precision_and_another_mujoco_pass(tmp_path):
     columns = sample_columns()
-    noise = np.random.default_rng(0).normal(size=(7000, 29)) * checks.STEP_SCALE * 0.21
+    noise = np.random.default_rng(0).normal(size=(7000, 29)) * STEP_SCALE * 0.21
     columns["next_observations"] = (np.roll(columns["observations"], -1, 0) + noise).astype(
         np.float16
     )

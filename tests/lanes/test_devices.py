@@ -94,7 +94,7 @@ def test_the_coordinator_listens_where_others_can_reach_it(monkeypatch, host, ad
 
 
 def test_the_cpu_stays_available_for_callbacks():
-    script = "import jax; from fastfocus.loop import devices; devices.prepare(devices.Options())"
+    script = "import jax; from fastfocus.lanes import devices; devices.prepare(devices.Options())"
     line = [sys.executable, "-c", f"{script}; print(jax.config.jax_platforms)"]
     shown = subprocess.check_output(line, env=os.environ | {"JAX_PLATFORMS": "cuda"}, text=True)
     assert shown.split() == ["cuda,cpu"]

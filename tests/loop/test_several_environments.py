@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastfocus
-from fastfocus.tasks.gym import env as gym_env
+from fastfocus.tasks.gym import task as gym_task
 from tests.support import assert_same_run, learners, online_state, replay_of, run_with_stops, tiny
 
 # No count here is a multiple of another, so chunks and evaluations end inside ticks.
@@ -90,7 +90,7 @@ def test_gymnasium_environments_step_together_and_resume(tmp_path):
     changes = {"dataset": data, "agent.kind": "iql", "online.envs": 3, "seeds": 1}
     whole = tiny(tmp_path / "whole", **changes)
     tiny(tmp_path / "parts", **changes, online={"steps": 31})
-    gym_env._adapter.cache_clear()  # As in a new process.
+    gym_task._adapter.cache_clear()  # As in a new process.
     assert_same_run(tiny(tmp_path / "parts", **changes), whole, ended_at=31)
     replay, last = replay_of(whole), online_state(whole).buffer.last
     continues = (replay.next_observations[:, :-3] == replay.observations[:, 3:]).all(-1)

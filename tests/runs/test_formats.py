@@ -80,13 +80,13 @@ def test_a_moved_run_and_its_fork_extend_with_their_old_rows_unchanged(old, caps
     before = tables(old), tables(fork)
     assert finetune.main(["--resume", str(fork.path), "--online.steps", "30"]) == 0
     assert train.main(["--resume", str(old.path), "--online.steps", "30"]) == 0
-    assert capsys.readouterr().out.count("has changed") == 2
+    assert capsys.readouterr().out.count("An earlier release began this run") == 2
     assert len(fastfocus.write_report(old.path).sections) == 1
     assert train.main(["--resume", str(old.path), "--offline.steps", "20", "--quiet"]) == 0
     for run, rows in zip(map(fastfocus.Run, (old.path, fork.path)), before, strict=True):
         assert all(tables(run)[name].startswith(rows[name]) for name in rows)
         assert run.evaluations["step"].max() == 30 and set(run.audit["definition"]) == {"equations"}
-        assert json.loads((run.path / "manifest.json").read_text())["format_version"] == 3
+        assert json.loads((run.path / "manifest.json").read_text())["format_version"] == 4
     assert old.audit["step"].tolist() == [10] * 4 + [20] * 4
 
 

@@ -68,7 +68,7 @@ def test_the_grid_compiles_once_and_a_lane_equals_itself_alone(unbroken, tmp_pat
         grid = fork(
             unbroken, tmp_path / "grid", pools=pools, mixing=mixing, checkpoints=[20, 40], **brief
         )
-    assert caplog.text.count("Compiling jit(FineTuning_chunk)") == 1
+    assert caplog.text.count("Compiling jit(OnlineLoop_chunk)") == 1
     together = learners(grid, "online")
     assert len(together) == 48
     alone = fork(
@@ -150,8 +150,8 @@ def test_wsrl_checkpoints_fork_on_many_seeds(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"agent.heads": 8}, "settled by pretraining"),
-        ({"agent.kind": "iql"}, "settled by pretraining"),
+        ({"agent.heads": 8}, "cannot change in a fork"),
+        ({"agent.kind": "iql"}, "cannot change in a fork"),
         ({"checkpoints": [30]}, "no checkpoint at step 30"),
         ({"seeds": 3}, "Seed 2 has 0 checkpoints"),
         ({"agent.penalty_weight": 1}, "would change nothing"),

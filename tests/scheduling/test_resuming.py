@@ -18,7 +18,7 @@ from fastfocus import finetune, train
 from fastfocus.files import ENVS
 from fastfocus.runs import tables
 from fastfocus.scheduling import launch, stages, stopping, training
-from fastfocus.tasks.gym import env as gym_env
+from fastfocus.tasks.gym import task as gym_task
 from tests.support import (
     SAMPLE,
     assert_same_bits,
@@ -44,7 +44,7 @@ def test_gymnasium_and_balanced_replay_resume_and_extend_exactly(tmp_path):
     changes = {"dataset": data, "mixing": ["balanced"], "agent.kind": "iql", "road.period": 0}
     whole = tiny(tmp_path / "whole", **changes)
     tiny(tmp_path / "parts", **changes, online={"steps": 30})
-    gym_env._adapter.cache_clear()  # As in a new process.
+    gym_task._adapter.cache_clear()  # As in a new process.
     assert_same_run(tiny(tmp_path / "parts", **changes), whole, ended_at=30)
 
 

@@ -33,7 +33,7 @@ from tests.support import (
 def test_the_run_folder(unbroken):
     manifest = json.loads((unbroken.path / "manifest.json").read_text())
     assert (manifest["format_version"], manifest["config"]["physics"], manifest["precision"]) == (
-        3,
+        4,
         "mujoco",
         "float32",
     )
@@ -148,7 +148,7 @@ def test_lanes_that_do_not_fit_run_in_waves_that_compile_once(
         2,
         1,
     ]
-    assert caplog.text.count("Compiling jit(FineTuning_chunk)") == 1
+    assert caplog.text.count("Compiling jit(OnlineLoop_chunk)") == 1
     for lane, learner in learners(unbroken, "online").items():
         assert_same_bits(learner, learners(run, "online")[lane])
 

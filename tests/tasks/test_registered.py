@@ -75,7 +75,7 @@ def test_one_in_jax_has_fresh_starts_and_true_last_observations(programs):
 
 
 def test_one_in_brax_steps_as_brax_does_without_its_auto_reset(programs):
-    name = {"env_name": "inverted_pendulum", "backend": "spring"}
+    name = {"env_name": "inverted_pendulum", "backend": "mjx"}
     wrapped = brax.envs.create(**name, episode_length=6, batch_size=3)
     replay = replay_of(from_scratch(wrapped, task={"episode_steps": "none"}))
     assert_inside_the_loop(programs)
@@ -91,6 +91,11 @@ def test_one_in_brax_steps_as_brax_does_without_its_auto_reset(programs):
     np.testing.assert_allclose(
         jax.jit(own.step)(state, replay.actions[0, 0]).obs, following[0], atol=1e-4
     )
+
+
+def test_a_brax_backend_that_cannot_run_is_named():
+    with pytest.raises(fastfocus.InputError, match=r'backend="mjx"'):
+        from_scratch(brax.envs.get_environment("inverted_pendulum", backend="spring"))
 
 
 def test_two_objects_of_one_class_are_never_taken_for_each_other():
