@@ -1,7 +1,8 @@
-"""Trains the walker with SAC, on an open floor, towards a direction that keeps changing.
+"""Trains the walker with SAC, to go from cell to cell among pillars.
 
-It is rewarded for facing along x as it goes. D4RL's collector also moves without turning, and the
-data of one that spins round is much harder to learn from.
+It cannot see walls, so it must learn by feel to get past the corners that its route cuts. It is
+rewarded for facing along x as it goes. D4RL's collector also moves without turning, and the data of
+one that spins round is much harder to learn from.
 """
 
 import functools
@@ -23,7 +24,7 @@ from fastfocus.replay.buffer import BatchForm, Buffer
 from fastfocus.tasks.antmaze import walker
 from fastfocus.tasks.antmaze.ant import ACTION_SECONDS, ANT
 from fastfocus.tasks.antmaze.env import AntMaze
-from fastfocus.tasks.antmaze.maze import Maze
+from fastfocus.tasks.antmaze.maze import NEIGHBOURS, Maze
 from fastfocus.tasks.environment import EnvState
 from fastfocus.tasks.rollouts import add_noise
 from fastfocus.transitions import Batch, Scaling, row_width
@@ -34,7 +35,9 @@ WARMUP_ROUNDS = 150
 BATCH_SIZE = 256
 # Metres a second. Going faster earns nothing, so the gait stays steady.
 TOP_SPEED = 1.5
-TURN_CHANCE = 1 / 30
+# At each step inside the cell that it was heading for, the chance that it heads for another.
+TURN_CHANCE = 0.4
+_PILLARS = Maze(("#######", "#.....#", "#.#.#.#", "#..S..#", "#.#.#.#", "#....G#", "#######"))
 _CHUNK_ROUNDS = 100
 _FEATURES = walker.NETWORKS.observation_size
 _SAC = Sac(walker.NETWORKS.settings, _FEATURES, ANT.actions)
@@ -43,7 +46,12 @@ _KNOBS = Knobs.of(Config(agent=_SAC.settings))
 
 class Ant(flax.struct.PyTreeNode):
     state: EnvState
-    direction: jax.Array
+    waypoint: jax.Array
+
+    @property
+    def direction(self) -> jax.Array:
+        way = self.waypoint - self.state.observation[:2]
+        return way / (jnp.linalg.norm(way) + 1e-8)
 
 
 class Training(flax.struct.PyTreeNode):
@@ -54,21 +62,32 @@ class Training(flax.struct.PyTreeNode):
     speed: jax.Array
 
 
+def _waypoint(key: jax.Array, xy: jax.Array) -> jax.Array:
+    """Somewhere in a cell next to that of `xy`."""
+    cell_key, shift_key = jax.random.split(key)
+    cells = _PILLARS.cell_at(xy) + jnp.array(NEIGHBOURS)
+    is_floor = ~jnp.asarray(_PILLARS.walls)[cells[:, 0], cells[:, 1]]
+    cell = jax.random.choice(cell_key, cells, p=is_floor / is_floor.sum())
+    return _PILLARS.centre(cell) + jax.random.uniform(shift_key, (2,), minval=-1.2, maxval=1.2)
+
+
 def _new_ant(env: AntMaze, key: jax.Array) -> Ant:
-    state_key, direction_key, yaw_key = jax.random.split(key, 3)
-    angle = jax.random.uniform(direction_key, maxval=2 * jnp.pi)
-    # It starts turned a little, as a wall would leave it.
-    half_yaw, state = 0.25 * jax.random.normal(yaw_key), env.reset(state_key)
+    state_key, waypoint_key, yaw_key = jax.random.split(key, 3)
+    # It starts turned, as a wall would leave it.
+    half_yaw, state = 0.4 * jax.random.normal(yaw_key), env.reset(state_key)
     turned = state.observation.at[3:7].set([jnp.cos(half_yaw), 0, 0, jnp.sin(half_yaw)])
-    return Ant(state.replace(observation=turned), jnp.array([jnp.cos(angle), jnp.sin(angle)]))
+    return Ant(state.replace(observation=turned), _waypoint(waypoint_key, turned[:2]))
 
 
 def _walk(env: AntMaze, actor: Params, key: jax.Array, ant: Ant) -> tuple[Ant, Batch, jax.Array]:
-    action_key, noise_key, turn_key, new_key = jax.random.split(key, 4)
+    action_key, noise_key, turn_key, way_key, new_key = jax.random.split(key, 5)
     seen = walker.features(ant.state.observation, ant.direction)
     action = add_noise(noise_key, walker.act(action_key, actor, seen), Data.noise)
     state, new = env.step(ant.state, action), _new_ant(env, new_key)
-    direction = jnp.where(jax.random.bernoulli(turn_key, TURN_CHANCE), new.direction, ant.direction)
+    xy = state.observation[:2]
+    there = (_PILLARS.cell_at(xy) == _PILLARS.cell_at(ant.waypoint)).all()
+    turns = there & jax.random.bernoulli(turn_key, TURN_CHANCE)
+    after = Ant(state, jnp.where(turns, _waypoint(way_key, xy), ant.waypoint))
 
     velocity = (state.observation - ant.state.observation)[:2] / ACTION_SECONDS
     speed = velocity @ ant.direction
@@ -78,17 +97,13 @@ def _walk(env: AntMaze, actor: Params, key: jax.Array, ant: Ant) -> tuple[Ant, B
     row = Batch(
         observations=seen,
         actions=action,
-        next_observations=walker.features(state.observation, direction),
+        next_observations=walker.features(state.observation, after.direction),
         rewards=jnp.minimum(speed, TOP_SPEED) - 0.2 * drift + (upright + facing) / 2,
         masks=1.0 - fallen,
         returns=jnp.zeros(()),
         offline=jnp.zeros(()),
     )
-    return (
-        select(fallen | (state.steps >= env.episode_steps), new, Ant(state, direction)),
-        row,
-        speed,
-    )
+    return select(fallen | (state.steps >= env.episode_steps), new, after), row, speed
 
 
 def _round(env: AntMaze, seed: int, number: jax.Array, now: Training) -> Training:
@@ -110,7 +125,7 @@ def _round(env: AntMaze, seed: int, number: jax.Array, now: Training) -> Trainin
 
 def train(steps: int, seed: int, physics: str, report: Callable[[int, float], None]) -> Params:
     """The actor after about `steps` environment steps. Reports the steps done and the speed."""
-    env = AntMaze(Maze(("SG",)), make_engine(ANT, physics), episode_steps=300)
+    env = AntMaze(_PILLARS, make_engine(ANT, physics), episode_steps=300)
     rounds = -(-steps // ANTS)
 
     @jax.jit
