@@ -1,7 +1,9 @@
 """How generated data differs from that of the policy which collected D4RL's."""
 
 import dataclasses
+import functools
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,19 +11,22 @@ import numpy as np
 import tyro
 from measuring import Result, markdown
 
-from fastfocus.config.settings import Data
+from fastfocus.config.settings import Data, TaskSettings
 from fastfocus.datasets.generating import Recipe
 from fastfocus.reporting.statistics import Estimate, mean, share
 from fastfocus.tasks.antmaze import walker
 from fastfocus.tasks.antmaze.ant import ACTION_SECONDS
-from fastfocus.tasks.antmaze.collecting import EPISODE_ROWS
+from fastfocus.tasks.antmaze.collecting import EPISODE_ROWS, next_cells
 from fastfocus.tasks.antmaze.env import overturned
 from fastfocus.tasks.antmaze.maze import GOAL_RADIUS
-from fastfocus.tasks.antmaze.task import MazeTask
+from fastfocus.tasks.antmaze.task import SHIPPED_WALKER, MazeTask
+from fastfocus.tasks.environment import EnvState
 from fastfocus.tasks.interface import Collector
 from fastfocus.tasks.registry import find_task
+from fastfocus.tasks.rollouts import add_noise
 
 LINGER = 50
+CROSSING_STEPS = 2000
 
 
 def d4rl_collector(path: Path) -> Collector:
@@ -93,10 +98,41 @@ class Episodes:
         }
 
 
+def crosses_giant(walker_file: Path, episodes: int) -> Result:
+    """From start to goal in each of the five tasks, acting as in OGBench's recipe."""
+    arrivals = []
+    for number in range(1, 6):
+        task: Any = find_task(f"antmaze-giant-navigate-singletask-task{number}-v0")
+        keys = jax.random.split(jax.random.key(number), -(-episodes // 5))
+        walk = functools.partial(_cross, task, task.collector_from(walker_file))
+        arrivals += jax.jit(jax.vmap(walk))(keys).tolist()
+    steps = [each for each in arrivals if each < CROSSING_STEPS]
+    arrives = share([[each < CROSSING_STEPS] for each in arrivals])
+    return {
+        "arrives, %": Estimate(*(100 * x for x in arrives)).text(".0f"),
+        "median steps": int(np.median(steps)) if steps else None,
+    }
+
+
+def _cross(task: MazeTask, source: Collector, key: jax.Array) -> jax.Array:
+    """How many steps it took."""
+    env, maze = task.build_env(TaskSettings(episode_steps=CROSSING_STEPS), "mujoco"), task.maze
+    route = jnp.asarray(next_cells(maze, maze.goal))
+
+    def step(state: EnvState, key: jax.Array) -> tuple[EnvState, None]:
+        xy = state.observation[:2]
+        action = source.act(key, state.observation, maze.centre(route[*maze.cell_at(xy)]) - xy)
+        return env.step(state, add_noise(key, action, task.data_noise), ~state.done), None
+
+    keys = jax.random.split(key, CROSSING_STEPS + 1)
+    return jax.lax.scan(step, env.reset(keys[0]), keys[1:])[0].steps
+
+
 def main(
     controller: Path | None = None,
     envs: tuple[str, ...] = ("antmaze-umaze", "antmaze-medium-diverse"),
     episodes: int = 300,
+    walker_file: Path = SHIPPED_WALKER,
 ) -> None:
     """Collects episodes with each policy, by the same recipe and in the same simulator.
 
@@ -104,13 +140,14 @@ def main(
         controller: An .npz of D4RL's policy: w0, b0, w1, b1, w_mean, b_mean, w_log_std, b_log_std.
         envs: The tasks.
         episodes: For each task and policy.
+        walker_file: From `data train-walker`.
     """
     rows = []
     for name in envs:
         task = find_task(name)
         assert isinstance(task, MazeTask)
         found = {
-            label: Episodes.of(task, walker.collector(), episodes, linger).summary()
+            label: Episodes.of(task, walker.collector(walker_file), episodes, linger).summary()
             for label, linger in (("walker", None), (f"walker, linger {LINGER}", LINGER))
         }
         if controller:
@@ -118,7 +155,8 @@ def main(
                 task, d4rl_collector(controller), episodes
             ).summary()
         rows += [{"task": name, "collector": label} | row for label, row in found.items()]
-    print(markdown(rows))
+    giant = {"task": "across OGBench's giant", "collector": "walker"}
+    print(markdown([*rows, giant | crosses_giant(walker_file, episodes)]))
 
 
 if __name__ == "__main__":

@@ -79,6 +79,8 @@ def learners() -> Iterator[Result]:
         ("calql", "online"),
         ("rlpd", "online"),
         ("wsrl-locomotion", "offline"),
+        *((name, phase) for name in ("rebrac", "fql") for phase in ("offline", "online")),
+        ("pex", "online"),
     ):
         result = learner(preset, phase, 2, "--mixing", "fixed:0.5")
         yield {"preset": preset, "phase": phase, "lane-steps/s": result["lane_steps_per_second"]}

@@ -7,7 +7,7 @@
      Margins: MuJoCo adds the margins of the two geoms in a contact. D4RL's is 0.01 in all, so the
      floor and the walls carry it and the ant has none.
 
-     Walls are added by fastfocus.sim.model. -->
+     Walls are added by fastfocus/physics/robot.py. -->
 <mujoco model="ant">
   <compiler angle="degree" discardvisual="true"/>
   <option timestep="0.02" integrator="RK4" cone="pyramidal" jacobian="dense" iterations="4" ls_iterations="4">

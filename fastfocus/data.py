@@ -15,7 +15,7 @@ from fastfocus.errors import unknown
 
 @dataclasses.dataclass(frozen=True)
 class Generate:
-    """Write a dataset in D4RL's layout. In a maze it follows D4RL's recipe."""
+    """Write a dataset in D4RL's layout. In a maze it follows D4RL's or OGBench's recipe."""
 
     # The task. None means the saved policy's, or else antmaze-umaze.
     env: str | None = None
@@ -23,15 +23,17 @@ class Generate:
     rows: int = Data.rows
     # The data's seed.
     seed: int = Data.seed
-    # Standard deviation of the noise added to actions. None means 0.2 in a task that has a
-    # collector, as the mazes do, and 0 elsewhere.
+    # Standard deviation of the noise added to actions. None means 1 for OGBench's explore data, 0.2
+    # in other mazes and with a collector of your own, and 0 elsewhere.
     noise: float | None = None
-    # In a maze, end an episode this many steps after the ant arrives. None runs it for 1,001.
+    # In D4RL's recipe, end an episode this many steps after the ant arrives. None means never.
     linger: int | None = Data.linger
     # What acts: `walker` (the task's own collector, which in a maze is our walking policy),
     # `random`, a .npz file from train-walker, or a run folder or checkpoint.
     policy: str = "walker"
-    # The physics engine, in a maze.
+    # A fine-tuned run, whose first lane's replay buffer is written in place of new episodes.
+    replay: Path | None = None
+    # The physics engine, in a maze or in locomotion.
     physics: Physics = Data.physics
     # Where the goal is drawn: as in D4RL, or as in WSRL's fork of it.
     goal: Literal["d4rl", "wsrl"] = "d4rl"
@@ -45,7 +47,8 @@ class Generate:
 class Inspect:
     """Describe a dataset, and check it as training would."""
 
-    # A D4RL file (.hdf5 or .npz), `d4rl` for the task's file in D4RL's own folder, or minari:ID.
+    # A file (.hdf5 or .npz), minari:ID, or `d4rl` or `ogbench` for the task's file in that
+    # library's own folder.
     path: tyro.conf.Positional[str]
     # The task. None means the one that the dataset names.
     env: str | None = None

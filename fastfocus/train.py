@@ -25,8 +25,8 @@ class Arguments:
     The defaults shown are those of the quick preset; --config replaces them.
     """
 
-    # A TOML file, or a preset: quick, small, paper, calql, road, rlpd, rebrac, fql, pex,
-    # road-locomotion, rlpd-locomotion or wsrl-locomotion. None means quick.
+    # A TOML file, or a preset: quick, small, paper, calql, road, rlpd, rebrac, fql, pex, ogbench,
+    # road-kitchen, road-locomotion, rlpd-locomotion or wsrl-locomotion. None means quick.
     config: str | None
     # Resume this run folder, with the settings stored there. A larger step count extends it.
     resume: Path | None

@@ -69,7 +69,7 @@ class Rewards:
     discount: float
     # In a task that is rewarded only at its goal, the raw reward of every other step.
     idle: float | None = None
-    # Reaching the goal is rewarded with 1 and ends the task, as in the ant mazes.
+    # Reaching the goal earns 1 more than `idle` and ends the task, as in the ant mazes.
     ends_at_goal: bool = False
 
     def __call__(self, raw: Any) -> Any:
@@ -103,5 +103,5 @@ class Rewards:
         """The values that a policy can attain. They are known only if it `ends_at_goal`."""
         if not self.ends_at_goal:
             return -math.inf, math.inf
-        never, at_once = self.floor, self(1.0)
+        never, at_once = self.floor, self((self.idle or 0) + 1.0)
         return min(never, at_once), max(never, at_once)

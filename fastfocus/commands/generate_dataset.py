@@ -19,8 +19,8 @@ from fastfocus.lanes.layout import take
 from fastfocus.runs import snapshots
 from fastfocus.scheduling.generating import generate
 from fastfocus.scheduling.job import Job, controlled, knobs_of
+from fastfocus.scheduling.replay_data import replay_data
 from fastfocus.scheduling.sources import config_of, policies, task_of
-from fastfocus.tasks.antmaze import walker
 from fastfocus.tasks.interface import Collector, Task
 from fastfocus.tasks.registry import find_task
 from fastfocus.tasks.rollouts import random_collector
@@ -48,12 +48,12 @@ def _collector(policy: str, env: Any) -> tuple[Task, Collector]:
     task = find_task(env or _DEFAULT_ENV)
     if policy == "random":
         return task, random_collector(task.spaces().action_bounds.shape[1])
-    own = task.collector()
-    if own is None or not (policy == "walker" or own.name.startswith("walker")):
+    own = task.collector() if policy == "walker" else task.collector_from(Path(policy))
+    if own is None:
         raise InputError(
             f"The walker steers only the ant. For {task.name}, give --policy random or RUN."
         )
-    return task, own if policy == "walker" else walker.collector(Path(policy))
+    return task, own
 
 
 def generate_dataset(
@@ -64,31 +64,44 @@ def generate_dataset(
     noise: float | None = None,
     linger: int | None = settings.Data.linger,
     policy: str | os.PathLike[str] = "walker",
+    replay: str | os.PathLike[str] | None = None,
     physics: str = settings.Data.physics,
     goal: str = settings.TaskSettings.goal,
     out: str | os.PathLike[str] | None = None,
     quiet: bool = False,
 ) -> Path:
-    """Writes a dataset in D4RL's layout, to `out` or to the cache, and returns its path."""
+    """Writes a dataset in D4RL's layout, to `out` or to the cache, and returns its path.
+
+    With `replay`, the rows are those of that run's replay buffer, up to `rows` of them.
+    """
     data = {"rows": rows, "seed": seed, "noise": noise or 0, "linger": linger, "physics": physics}
     config = check(override(settings.Config(), {"data": data, "task.goal": goal}))
     if out and Path(out).suffix.lower() == ".npz":
         raise InputError("Generated data is written as HDF5. Give --out a name that ends in .hdf5.")
+    chosen = {
+        "linger": linger is not None,
+        "physics": physics == "mjx",
+        "goal": goal != settings.TaskSettings.goal,
+    }
     with controlled(Options(quiet=quiet)) as controls:
-        task, collector = _collector(os.fspath(policy), env)
-        if noise is None and task.collector():
-            config = override(config, {"data.noise": settings.Data.noise})
-        task.require(
-            linger=linger is not None,
-            physics=physics == "mjx",
-            goal=goal != settings.TaskSettings.goal,
-        )
-        recipe = generating.Recipe(task, config.data, config.task.goal, collector)
-        path = Path(out).expanduser() if out else recipe.cache_path()
+        recipe: generating.Rows
+        if replay is None:
+            task, collector = _collector(os.fspath(policy), env)
+            if noise is None and task.collector():
+                config = override(config, {"data.noise": task.data_noise})
+            task.require(**chosen)
+            recipe = generating.Recipe(task, config.data, config.task.goal, collector)
+        else:
+            chosen |= {"seed": seed != 0, "noise": noise is not None, "policy": policy != "walker"}
+            if any(chosen.values()):
+                option = max(chosen, key=chosen.__getitem__)
+                raise InputError(f"--replay copies stored rows, so --{option} does not apply.")
+            recipe = replay_data(Path(replay).expanduser(), env, config.data.rows)
+        path = Path(out).expanduser() if out else generating.cache_path(recipe)
         if not (out or generating.recipe_of(path) or is_writable(path.parent)):
             raise InputError(
                 f"Cannot write to the cache, {path.parent}. Give --out, or set FASTFOCUS_CACHE."
             )
         generate(controls, recipe, path, ours=not out)
-        controls.display.say(f"{config.data.rows:,} generated rows of {task.name} are in {path}")
+        controls.display.say(f"{recipe.rows:,} generated rows of {recipe.task.name} are in {path}")
     return path

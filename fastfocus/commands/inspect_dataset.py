@@ -49,7 +49,7 @@ def inspect_dataset(
     """
     found, display = locate(path, env), Display(quiet)
     data = read_dataset(found, choose_task(found, env), check=False)
-    ordered, rewarded = data.disorder is None, data.rewards > 0
+    ordered, rewarded = data.disorder is None, data.rewards > (data.idle_reward or 0)
     returns = data.episode_returns() if ordered else np.zeros(0)
     lines = {
         "Task": f"{data.task.name} ({data.origin})",
@@ -59,7 +59,8 @@ def inspect_dataset(
     }
     if ordered:
         lines["Episodes"] = f"{len(returns):,}, of mean return {returns.mean():.1f}"
-        lines["With a reward"] = f"{(returns > 0).mean():.0%} of episodes"
+        episode = np.cumsum(data.last) - data.last
+        lines["With a reward"] = f"{len(set(episode[rewarded])) / len(returns):.0%} of episodes"
     facts, errors = data.task.data_facts(data)
     lines |= facts
     if plot and (drawing := data.task.drawing):

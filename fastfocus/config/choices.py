@@ -11,8 +11,6 @@ from fastfocus.config.settings import Config
 from fastfocus.config.variants import canonical, swept_values
 from fastfocus.errors import InputError
 
-_OWN_REWARD = {"task.reward_scale": 1.0, "task.reward_bias": 0.0}
-
 
 @dataclasses.dataclass(frozen=True)
 class Choices:
@@ -60,11 +58,6 @@ class Choices:
         own = {name for name, field in preset._fields().items() if field.declared.learners_own}
         kept = {name: x for name, x in self.inherited.items() if name not in own}
         return dataclasses.replace(self, inherited=kept)
-
-    def for_task(self, is_maze: bool) -> "Choices":
-        """The reward transform of a preset for the mazes is not applied in another task."""
-        for_mazes = self.config().default_env.startswith("antmaze")
-        return self.inheriting(_OWN_REWARD) if for_mazes and not is_maze else self
 
     def _changes(self, uses: list[needs.Use]) -> Iterator[tuple[str, Field, list[needs.Use]]]:
         """Each setting that the user changed, with those of the `uses` in which it could act.

@@ -73,12 +73,18 @@ ARMS = Need(
 CHOICES = Need("under the mixing rules road and uniform", lambda use: use.mixes("road", "uniform"))
 OUTLIERS = Need("on the pool outliers", lambda use: use.pools("outliers"))
 GENERATED = Need("on generated data, not on a --dataset", lambda use: use.config.dataset is None)
-ANT_MAZE = Need("in the ant mazes", lambda use: "task.goal" in use.task_settings)
+ANT_MAZE = Need(
+    "in the ant mazes that are not OGBench's", lambda use: "task.goal" in use.task_settings
+)
 GENERATED_MAZE = Need(
-    "on data that is generated in an ant maze",
+    "on data that is generated in an ant maze, by D4RL's recipe",
     lambda use: GENERATED.met(use) and "data.linger" in use.task_settings,
 )
+GENERATED_ENGINE = Need(
+    "on data that is generated in an ant maze or in locomotion",
+    lambda use: GENERATED.met(use) and "physics" in use.task_settings,
+)
 ENGINE = Need(
-    "in the ant mazes: other tasks have their own simulators",
+    "in the ant mazes and D4RL's locomotion: other tasks have their own simulators",
     lambda use: "physics" in use.task_settings or use.config.physics != "mjx",
 )

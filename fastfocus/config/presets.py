@@ -1,5 +1,6 @@
 """Reads presets and users' TOML files."""
 
+import fnmatch
 import os
 import re
 import tomllib
@@ -24,6 +25,8 @@ class _File(NamedTuple):
     inherited: dict[str, Any]
     own: dict[str, Any]
     departures: list[str]
+    # A preset's settings for particular tasks, by a pattern that the task's name matches.
+    tuned: dict[str, Any]
 
 
 def presets() -> list[str]:
@@ -48,14 +51,20 @@ def _parsed(path: Path) -> dict[str, Any]:
 def _read(path: Path, base: str | None, learner: Mapping[str, Any] | None = None) -> _File:
     values = _parsed(path)
     base, departures = values.pop("preset", base), values.pop("departures", [])
+    tuned = values.pop("tuned", {})
     try:
+        if tuned and path.parent != CONFIGS:
+            raise InputError(
+                "only a built-in preset can have `tuned`. Remove it, and start from that preset "
+                'with a line such as preset = "rebrac".'
+            )
         inherited = {} if base is None else _preset(str(base))
         for name, value in flatten(values).items():
             if isinstance(value, str) and re.search(r"[\b\t\n\f\r]", value):  # As in "C:\temp".
                 raise InputError(f"{name} is {value!r}. {_QUOTES}")
         if base is not None:
             Choices(inherited, flatten(values), learner or {}).config()  # Checks names and types.
-        return _File(inherited, flatten(values), departures)
+        return _File(inherited, flatten(values), departures, tuned)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -74,6 +83,15 @@ def _preset(name: str) -> dict[str, Any]:
 def known_departures(preset: str) -> list[str]:
     """Where a preset differs from its source in ways that no setting of ours can undo."""
     return _preset_file(preset).departures
+
+
+def settings_for_task(preset: str, task: str, kind: str) -> dict[str, Any]:
+    """Those that the preset's source tuned for this task. Another learner gets none of `agent`."""
+    found: dict[str, Any] = {}
+    for pattern, values in _preset_file(preset).tuned.items():
+        found |= flatten(values) if fnmatch.fnmatchcase(task, pattern) else {}
+    its_own = kind == Choices(_preset(preset)).kind
+    return {name: x for name, x in found.items() if its_own or not name.startswith("agent.")}
 
 
 def choices_of(config: ConfigSource, changes: Mapping[str, Any]) -> Choices:

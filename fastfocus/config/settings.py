@@ -30,13 +30,14 @@ class Data:
     rows: int = declare(1_000_000, DATA, fixed=True, needs=needs.GENERATED, sizes_work=True)
     # The seed of the data. It is separate from the learners' seeds, so all of them share a dataset.
     seed: int = declare(0, DATA, fixed=True, lowest=0, needs=needs.GENERATED)
-    # Standard deviation of the noise added to the collector's actions.
+    # Standard deviation of the noise added to the collector's actions. Unless it is given, it is 1
+    # for OGBench's explore data and 0 in locomotion.
     noise: float = declare(0.2, DATA, fixed=True, needs=needs.GENERATED)
     # In a maze, end an episode this many steps after the ant first reaches the place it heads for.
     # None runs episodes to their full length, so most rows show an ant that has already arrived.
     linger: int | None = declare(None, DATA, fixed=True, needs=needs.GENERATED_MAZE)
     # The physics engine that generates it. MuJoCo's C engine gives the same data on a CPU or a GPU.
-    physics: Physics = declare("mujoco", DATA, fixed=True, needs=needs.GENERATED_MAZE)
+    physics: Physics = declare("mujoco", DATA, fixed=True, needs=needs.GENERATED_ENGINE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -165,11 +166,11 @@ class Config:
     seeds: int = declare(1, SELECTION)
     # Seeds count up from this one.
     first_seed: int = declare(0, SELECTION, lowest=0)
-    # An antmaze task, a maze in a .txt file, a Gymnasium id, or a task that you registered. None
-    # means the task that the dataset names, or else the preset's.
+    # A task by D4RL's or OGBench's name, a maze in a .txt file, a Gymnasium id, or a task that you
+    # registered. None means the task that the dataset names, or else the preset's.
     env: str | None = declare(None, LABELS)
-    # A D4RL file (.hdf5 or .npz), `d4rl` for the task's file in D4RL's own folder, or
-    # minari:ID. None generates the data.
+    # A file (.hdf5 or .npz), minari:ID, or `d4rl` or `ogbench` for the task's file in that
+    # library's own folder. None generates the data.
     dataset: str | None = declare(None, LABELS)
     # auto is MuJoCo's C engine on a CPU and MJX on an accelerator.
     physics: Physics = declare("auto", FINE_TUNING, needs=needs.ENGINE)

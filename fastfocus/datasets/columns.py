@@ -54,7 +54,7 @@ def require_finite(source: object, key: str, column: np.ndarray) -> None:
         )
 
 
-def _keys(path: object, file: Mapping[str, Any]) -> dict[str, str]:
+def _keys(path: object, file: Mapping[str, Any], rewarded: bool) -> dict[str, str]:
     """The file's key for each column that it has."""
     if "episode_0" in file:
         raise InputError(
@@ -67,7 +67,17 @@ def _keys(path: object, file: Mapping[str, Any]) -> dict[str, str]:
         keys = {
             name: key for name, key in keys.items() if name != "dones" or "timeouts" not in keys
         }
-    ways = (["observations"], ["actions"], ["rewards"], ["terminals", "masks", "dones"])
+    if rewarded and "rewards" not in keys and "qpos" in file:
+        raise InputError(
+            f"{path} has OGBench's layout, with no rewards. Name its task with --env, as in "
+            "antmaze-large-navigate-singletask-task1-v0."
+        )
+    ways = (
+        ["observations"],
+        ["actions"],
+        *[["rewards"]] * rewarded,
+        ["terminals", "masks", "dones"],
+    )
     for names in ways:
         if not keys.keys() & names:
             raise InputError(
@@ -97,25 +107,28 @@ def _column(path: object, name: str, key: str, file: Mapping[str, Any]) -> np.nd
     return column > 0 if name in _FLAGS else column
 
 
-def _read(path: Path) -> Columns:
+def _read(path: Path, rewarded: bool) -> Columns:
     if path.suffix.lower() == ".npz":
         with path.open("rb") as raw, np.lib.npyio.NpzFile(raw, allow_pickle=False) as file:
-            keys = _keys(path, file)
+            keys = _keys(path, file, rewarded)
             sizes = {Path(x.filename).stem: x.file_size for x in zipfile.ZipFile(raw).infolist()}
             require_room(path, sum(sizes[key] for key in keys.values()) // 6)
             return {name: _column(path, name, key, file) for name, key in keys.items()}
     with open_hdf5(path) as file:
-        keys = _keys(path, file)
+        keys = _keys(path, file, rewarded)
         require_room(path, sum(getattr(file[key], "size", None) or 0 for key in keys.values()))
         return {name: _column(path, name, key, file) for name, key in keys.items()}
 
 
-def read_columns(path: Path) -> Columns:
-    """Numbers as float32 and flags as bool, checked for presence, shape, length and finiteness."""
+def read_columns(path: Path, rewarded: bool = True) -> Columns:
+    """Numbers as float32 and flags as bool, checked for presence, shape, length and finiteness.
+
+    Unless it must be `rewarded`, the file may lack rewards.
+    """
     if path.stat().st_size == 0:
         raise InputError(f"{path} is empty. Download or copy it again.")
     try:
-        columns = _read(path)
+        columns = _read(path, rewarded)
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: permission is denied.") from error
     except _UNREADABLE as error:
@@ -126,9 +139,9 @@ def read_columns(path: Path) -> Columns:
     return _of_one_length(path, columns)
 
 
-def given_columns(source: str, arrays: Mapping[str, Any]) -> Columns:
+def given_columns(source: str, arrays: Mapping[str, Any], rewarded: bool) -> Columns:
     """`read_columns`, for arrays that are in memory."""
-    keys = _keys(source, arrays)
+    keys = _keys(source, arrays, rewarded)
     columns = {name: _column(source, name, key, arrays) for name, key in keys.items()}
     return _of_one_length(source, columns)
 

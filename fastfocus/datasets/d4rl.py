@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from fastfocus.files import ENVS, file_hash
-from fastfocus.tasks.gym.task import D4RL_LOCOMOTION
+from fastfocus.tasks.locomotion.task import LOCOMOTION_TASKS
 
 
 def _published() -> list[dict[str, str]]:
@@ -20,7 +20,7 @@ def usual_folder() -> Path:
 def usual_path(task_name: str) -> Path | None:
     """Where D4RL keeps a task's file, whether or not it is there."""
     name = task_name.removesuffix("-v2")
-    if D4RL_LOCOMOTION.fullmatch(name):
+    if f"{name}-v2" in LOCOMOTION_TASKS:
         return usual_folder() / f"{name.replace('-', '_')}-v2.hdf5"
     files = {entry["task"]: usual_folder() / entry["file"] for entry in _published()}
     return files.get(f"{name}-v2")
@@ -29,7 +29,7 @@ def usual_path(task_name: str) -> Path | None:
 def locomotion_task(path: Path) -> str | None:
     """The task of a file that has the name of one of D4RL's locomotion files."""
     name = path.stem.replace("_", "-")
-    return name if name.endswith("-v2") and D4RL_LOCOMOTION.fullmatch(name) else None
+    return name if name in LOCOMOTION_TASKS else None
 
 
 @functools.lru_cache(maxsize=8)

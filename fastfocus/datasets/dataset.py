@@ -122,12 +122,13 @@ class Dataset:
     ) -> np.ndarray:
         """Each row's discounted return to go, of scale * reward + bias.
 
-        The default is the papers' 10 * reward - 5 in a maze, and elsewhere the reward as it is.
+        The default is the papers' 10 * reward - 5 in a maze that rewards 0 or 1, and elsewhere the
+        reward as it is.
         """
         self.require_order("returns")
         usual = (
             (settings.TaskSettings.reward_scale, settings.TaskSettings.reward_bias)
-            if self.task.is_maze
+            if self.task.maze_reward == 0
             else (1, 0)
         )
         transform = self.transform(

@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import h5py
 import jax
@@ -27,6 +27,24 @@ from fastfocus.tasks.rollouts import add_noise
 RECIPE_VERSION = 1
 
 
+class Rows(Protocol):
+    """What a generated file is written from."""
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def row_bytes(self) -> int: ...
+
+    def description(self) -> dict[str, Any]:
+        """All that makes the rows."""
+
+    def blocks(self) -> Iterator[Columns]: ...
+
+
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     task: Task
@@ -37,8 +55,17 @@ class Recipe:
     # A time limit for a task that has none of its own.
     episode_steps: int | None = None
 
+    @property
+    def rows(self) -> int:
+        return self.data.rows
+
+    @property
+    def row_bytes(self) -> int:
+        env = self.env()
+        copies = 1 if self.task.longest_stride else 2  # The mazes store no next_observations.
+        return 4 * (copies * env.observation_size + env.action_size + 4)
+
     def description(self) -> dict[str, Any]:
-        """All that makes the rows."""
         given = dataclasses.asdict(self.data).items()
         fields = {name: value for name, value in given if value is not None}
         if self.episode_steps:
@@ -60,10 +87,6 @@ class Recipe:
             }
         )
 
-    def cache_path(self) -> Path:
-        name = re.sub(r"[^\w-]", "_", self.task.name)[:100]
-        return cache_folder() / "data" / f"{name}-{short_hash(self.description(), 16)}.hdf5"
-
     def env(self) -> Env:
         rules = settings.TaskSettings(goal=self.goal, episode_steps=self.episode_steps)  # type: ignore[arg-type]
         return self.task.build_env(rules, self.data.physics)
@@ -77,17 +100,19 @@ class Recipe:
         return self.task.collect(self.env(), act, self.data)
 
 
-def _write(recipe: Recipe, path: Path, report: Callable[[int], None]) -> None:
+def cache_path(recipe: Rows) -> Path:
+    name = re.sub(r"[^\w-]", "_", recipe.task.name)[:100]
+    return cache_folder() / "data" / f"{name}-{short_hash(recipe.description(), 16)}.hdf5"
+
+
+def _write(recipe: Rows, path: Path, report: Callable[[int], None]) -> None:
     """Reports the rows written so far. The file appears whole or not at all."""
-    rows, done = recipe.data.rows, 0
-    env = recipe.env()
-    copies = 1 if recipe.task.longest_stride else 2  # D4RL's mazes store no next_observations.
-    needed = 4 * rows * (copies * env.observation_size + env.action_size + 4)
-    free = shutil.disk_usage(path.parent).free
+    rows, done = recipe.rows, 0
+    needed, free = rows * recipe.row_bytes, shutil.disk_usage(path.parent).free
     memory.require(f"Writing {rows:,} rows", needed, free, "Free some disk, or use fewer rows.")
     report(done)
     with replacing(path) as scratch, h5py.File(scratch, "w", locking=False) as file:
-        file.attrs["generated_by"] = "fastfocus: generated data, not a D4RL dataset"
+        file.attrs["generated_by"] = "fastfocus: generated data, not D4RL's or OGBench's"
         file.attrs["task"] = recipe.task.name
         file.attrs["recipe"] = json.dumps(recipe.description())
         for block in recipe.blocks():
@@ -119,7 +144,7 @@ def task_of(path: Path) -> Task | None:
         raise InputError(f"{path} has a damaged recipe ({error!r}). Give --env.") from None
 
 
-def generate(recipe: Recipe, path: Path, report: Callable[[int], None], ours: bool) -> Path:
+def generate(recipe: Rows, path: Path, report: Callable[[int], None], ours: bool) -> Path:
     """Writes the file unless it is there. If it is `ours`, anything else there is replaced.
 
     Jobs that ask for one file wait for the first to write it, and can be stopped meanwhile.

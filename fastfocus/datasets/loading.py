@@ -14,33 +14,50 @@ from fastfocus.datasets.dataset import Dataset
 from fastfocus.datasets.episodes import find_episodes
 from fastfocus.errors import InputError
 from fastfocus.files import replacing
+from fastfocus.tasks.antmaze import ogbench
 from fastfocus.tasks.interface import Task
+from fastfocus.tasks.locomotion.task import SCORES
 from fastfocus.tasks.registry import find_task
 
 Arrays = Mapping[str, Any]
 _ARRAYS = "The dataset"
 
 
+def _in_usual_folder(name: str, task_name: Any) -> Path | None:
+    """Where D4RL or OGBench keeps the file that `name` stands for, whether or not it is there."""
+    own = task_name if isinstance(task_name, str) else ""
+    if usual := ogbench.usual_path(own if name == "ogbench" else name):
+        return usual
+    if name == "ogbench":
+        raise InputError("--dataset ogbench needs one of OGBench's tasks in --env.")
+    if name == "d4rl":
+        if (usual := d4rl.usual_path(own)) is None:
+            raise InputError("--dataset d4rl needs one of D4RL's tasks in --env.")
+        return usual
+    in_folder = d4rl.usual_folder() / name
+    return in_folder if in_folder.is_file() else d4rl.usual_path(name)
+
+
 def locate(name: str | os.PathLike[str], task_name: Any = None) -> Path:
-    """A path; minari:ID; or `d4rl`, a D4RL task or a D4RL file's name, in D4RL's own folder."""
+    """A path; minari:ID; `d4rl` or `ogbench`; or the name of one of their tasks or files."""
     name = os.fspath(name)
     if name.startswith("minari:"):
         from fastfocus.datasets import minari_data
 
         return minari_data.find(name.removeprefix("minari:"))
     path = Path(name).expanduser()
-    if name == "d4rl" and not path.is_file():
-        if not isinstance(task_name, str) or (usual := d4rl.usual_path(task_name)) is None:
-            raise InputError("--dataset d4rl needs one of D4RL's tasks in --env.")
-        path = usual
-    elif not path.exists():
-        in_folder = d4rl.usual_folder() / name
-        path = in_folder if in_folder.is_file() else d4rl.usual_path(name) or path
+    if not (path.is_file() if name in ("d4rl", "ogbench") else path.exists()):
+        path = _in_usual_folder(name, task_name) or path
     if not path.exists():
-        hint = " Download D4RL's file to there, or set D4RL_DATASET_DIR to the folder that has it."
-        raise InputError(
-            f"There is no dataset at {path}.{hint * (path.parent == d4rl.usual_folder())}"
-        )
+        hints = {
+            d4rl.usual_folder(): (
+                " Download D4RL's file to there, or set D4RL_DATASET_DIR to the folder that has it."
+            ),
+            ogbench.usual_folder(): (
+                " Download OGBench's file to there, or leave out --dataset to generate data."
+            ),
+        }
+        raise InputError(f"There is no dataset at {path}.{hints.get(path.parent, '')}")
     if path.name == "data" and (path / "metadata.json").is_file():
         return path.resolve().parent
     if path.is_dir() and not (path / "data" / "metadata.json").is_file():
@@ -68,9 +85,16 @@ def choose_task(path: Path | Arrays, name: Any, default: str | None = None) -> T
     if named := d4rl.locomotion_task(path):
         own = find_task(named)
         # HalfCheetah and Walker2d have the same sizes, so no check would tell them apart.
-        if task and task.gymnasium_id and task.score_range() not in (None, own.score_range()):
+        if task and task.score_range() in set(SCORES.values()) - {own.score_range()}:
             raise InputError(f"{path} is named for {own.name}, not {task.name}. Leave out --env.")
         return task or own
+    if stem := ogbench.dataset_name(path.name):
+        if task and ogbench.dataset_name(task.name) not in (None, stem):
+            raise InputError(
+                f"{path} is named for another maze or kind of data than {task.name}. Give "
+                f"--env {stem}-singletask-taskN-v0, with N from 1 to 5."
+            )
+        return task or find_task(f"{stem}-singletask-v0")
     if task := task or generating.task_of(path):
         return task
     if default is None:
@@ -89,14 +113,15 @@ def origin_of(path: Path) -> str:
 def read_dataset(path: Path | Arrays, task: Task, check: bool = True) -> Dataset:
     spaces, source = task.spaces(), _ARRAYS if isinstance(path, Mapping) else path
     if isinstance(path, Mapping):
-        origin, columns = "user's arrays", given_columns(_ARRAYS, path)
+        origin, columns = "user's arrays", given_columns(_ARRAYS, path, not task.relabels)
     elif (origin := origin_of(path)) == "Minari":
         from fastfocus.datasets import minari_data
 
         columns = minari_data.read_columns(path, spaces.gymnasium_env)
     else:
-        columns = read_columns(path)
+        columns = read_columns(path, not task.relabels)
     checks.check_sizes(source, columns, task, spaces)
+    columns = task.relabelled(source, columns)
     episodes = find_episodes(
         source, columns, task.longest_stride, spaces.time_limit, whole=origin == "Minari"
     )
@@ -117,11 +142,11 @@ def read_dataset(path: Path | Arrays, task: Task, check: bool = True) -> Dataset
 def save_arrays(arrays: Arrays, path: Path) -> None:
     """As a file that `read_dataset` gives the same transitions from."""
     with replacing(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, **given_columns(_ARRAYS, arrays))  # type: ignore[arg-type]
+        np.savez(file, **given_columns(_ARRAYS, arrays, False))  # type: ignore[arg-type]
 
 
 def load_dataset(path: str | os.PathLike[str] | Arrays, env: Any = None) -> Dataset:
-    """Reads a D4RL file, a Minari dataset or a dict of arrays, and checks that it fits `env`.
+    """Reads a file, a Minari dataset or a dict of arrays, and checks that it fits `env`.
 
     `env` may be left out when the dataset names its own task.
     """

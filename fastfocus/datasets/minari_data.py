@@ -13,7 +13,7 @@ from fastfocus.datasets.dataset import Dataset
 from fastfocus.errors import InputError, needs_extra
 from fastfocus.files import read_text
 from fastfocus.tasks.gym import starting
-from fastfocus.tasks.gym.task import GymTask
+from fastfocus.tasks.gym.task import ADROIT, GymTask
 from fastfocus.tasks.interface import Task
 
 with needs_extra("gym", "Minari datasets"):
@@ -79,6 +79,13 @@ def _wrappers(spec: dict[str, Any], env: Any) -> tuple[list[tuple[str, Any]], li
     return rebuilt, others
 
 
+def _reference_scores(folder: Path) -> tuple[float, float] | None:
+    metadata = json.loads(read_text(folder / "data" / "metadata.json"))
+    low, high = (metadata.get(f"ref_{end}_score") for end in ("min", "max"))
+    numbers = isinstance(low, int | float) and isinstance(high, int | float)
+    return (float(low), float(high)) if numbers and low < high else None
+
+
 def named_task(folder: Path, chosen: Task | None) -> Task:
     """The registered environment that the dataset is to be scored in, unless another is `chosen`.
 
@@ -103,7 +110,8 @@ def named_task(folder: Path, chosen: Task | None) -> Task:
     limit = int(limit) if limit and limit > 0 else None
     task = GymTask(spec["id"], spec["id"], json.dumps(options, sort_keys=True), limit)
     wrappers, _ = _wrappers(spec, starting.make(task))
-    return dataclasses.replace(task, wrappers=json.dumps(wrappers))
+    scores = _reference_scores(folder) if task.family in ADROIT else None
+    return dataclasses.replace(task, wrappers=json.dumps(wrappers), scores=scores)
 
 
 def _flatten(space: gymnasium.Space[Any], values: Any, like: Any) -> np.ndarray:

@@ -1,10 +1,9 @@
 """MuJoCo's C engine, stepping every vmapped robot in one batched callback."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -13,31 +12,42 @@ import numpy as np
 from mujoco.batch import Batch
 
 from fastfocus.physics.callbacks import on_host
-from fastfocus.physics.robot import NEAR_WALLS, Robot, add_wall
+from fastfocus.physics.robot import Robot, add_wall
 
-# By engine. Not thread-local: XLA's threads lose their Python state after each callback.
-_idle: dict["CEngine", list[Batch]] = collections.defaultdict(list)
+# By engine. A Batch serves one caller at a time, and several devices call back at once. They are
+# not thread-local: XLA's threads lose their Python state after each callback.
+_idle: dict["CEngine", list["_Simulations"]] = collections.defaultdict(list)
 
 
 @functools.cache
 def movable_wall_model(robot: Robot) -> mujoco.MjModel:
     spec = robot.spec()
-    for _ in range(NEAR_WALLS):
+    for _ in range(robot.walls):
         add_wall(spec, spec.worldbody.add_body(mocap=True))
     return spec.compile()
 
 
-@contextlib.contextmanager
-def _borrow(engine: "CEngine", size: int) -> Iterator[Batch]:
-    """A Batch serves one caller at a time, and several devices call back at once."""
-    try:
-        batch = _idle[engine].pop()
-    except IndexError:
-        batch = None
-    if batch is None or batch.nsim < size:
-        batch = Batch(movable_wall_model(engine.robot), size, engine.threads)
-    yield batch
-    _idle[engine].append(batch)
+class _Simulations:
+    """A Batch, and where its arrays lie in a row of inputs.
+
+    A small robot's step is so short that working these out each time would be a sixth of it.
+    """
+
+    def __init__(self, engine: "CEngine", size: int) -> None:
+        self.batch = batch = Batch(movable_wall_model(engine.robot), size, engine.threads)
+        arrays = [batch.qpos, batch.qvel, batch.qacc_warmstart, batch.ctrl]
+        arrays += [batch.mocap_pos[:, wall] for wall in range(engine.robot.walls)]
+        edges = itertools.pairwise(itertools.accumulate((x.shape[1] for x in arrays), initial=0))
+        self.fields = [(x, slice(*ends)) for x, ends in zip(arrays, edges, strict=True)]
+
+    def step(self, rows: np.ndarray, substeps: int) -> None:
+        """Replaces each row's qpos, qvel and warm start."""
+        count = len(rows)
+        for array, columns in self.fields:
+            array[:count] = rows[:, columns]
+        self.batch.step(None if count == self.batch.nsim else np.arange(count), nstep=substeps)
+        for array, columns in self.fields[:3]:
+            rows[:, columns] = array[:count]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,30 +58,31 @@ class CEngine:
 
     def __call__(
         self,
-        observation: jax.Array,
+        state: jax.Array,
         warmstart: jax.Array,
         action: jax.Array,
         walls: jax.Array,
         active: jax.Array,
     ) -> tuple[jax.Array, jax.Array]:
-        state = jnp.concatenate([observation, warmstart])
-        inputs = jnp.concatenate([state, action, walls.ravel(), active[None]])
-        state = on_host(self._step, inputs, jax.ShapeDtypeStruct(state.shape, state.dtype))
-        return state[: observation.size], state[observation.size :]
+        both = jnp.concatenate([state, warmstart])
+        inputs = jnp.concatenate([both, action, walls.ravel(), active[None]])
+        both = on_host(self._step, inputs, jax.ShapeDtypeStruct(both.shape, both.dtype))
+        return both[: state.size], both[state.size :]
 
     def _step(self, inputs: np.ndarray) -> np.ndarray:
         """Keeps nothing between calls. A robot that is inactive or not finite comes back as NaN."""
-        live = (inputs[..., -1] > 0) & np.isfinite(inputs).all(-1)
-        model = movable_wall_model(self.robot)
-        bounds = np.cumsum([model.nq, model.nv, model.nv, model.nu])
-        result = np.full((*live.shape, bounds[2]), np.nan, inputs.dtype)
-        count, values = int(live.sum()), np.hsplit(inputs[live][:, :-1], bounds)
-        if count:
-            with _borrow(self, count) as batch:
-                state = (batch.qpos[:count], batch.qvel[:count], batch.qacc_warmstart[:count])
-                fields = (*state, batch.ctrl[:count], batch.mocap_pos[:count])
-                for field, value in zip(fields, values, strict=True):
-                    field[...] = value.reshape(field.shape)
-                batch.step(np.arange(count), nstep=self.robot.substeps)
-                result[live] = np.hstack(state)
+        robot, live = self.robot, (inputs[..., -1] > 0) & np.isfinite(inputs).all(-1)
+        width, rows = robot.positions + 2 * robot.velocities, inputs[live]
+        result = np.full((*live.shape, width), np.nan, inputs.dtype)
+        if len(rows):
+            idle = _idle[self]
+            try:
+                simulations = idle.pop()
+            except IndexError:
+                simulations = None
+            if simulations is None or simulations.batch.nsim < len(rows):
+                simulations = _Simulations(self, len(rows))
+            simulations.step(rows, robot.substeps)
+            idle.append(simulations)
+            result[live] = rows[:, :width]
         return result

@@ -1,8 +1,8 @@
 """MJX, stepping one robot on the device.
 
 MJX does the smooth dynamics and makes the constraints. The Runge-Kutta loop is ours so that they
-compile once and not four times. The contacts come from `contacts.py`, and `solver.py` solves. On an
-accelerator, `fusing.py` rewrites MJX's part into fewer kernels.
+compile once and not four times. Among walls the contacts come from `contacts.py`. `solver.py`
+solves. On an accelerator, `fusing.py` rewrites MJX's part into fewer kernels.
 """
 
 import contextlib
@@ -20,8 +20,8 @@ from fastfocus import blocks
 from fastfocus.blocks import select
 from fastfocus.physics.contacts import nearest_contacts
 from fastfocus.physics.fusing import for_fusion
-from fastfocus.physics.robot import NEAR_WALLS, Engine, Robot
-from fastfocus.physics.solver import constrained_acceleration
+from fastfocus.physics.robot import Engine, Robot
+from fastfocus.physics.solver import constrained_acceleration, solve_positive_definite
 
 with contextlib.redirect_stdout(io.StringIO()):  # It reports that Warp is not installed.
     from mujoco import mjx
@@ -30,6 +30,7 @@ with contextlib.redirect_stdout(io.StringIO()):  # It reports that Warp is not i
 _CPU_BLOCK = 16
 # Classical RK4: each stage's weight, and how far along its slope the next stage is evaluated.
 _RK4 = np.array([[1 / 6, 0.5], [1 / 3, 0.5], [1 / 3, 1], [1 / 6, 0]], np.float32)
+_EULER = np.array([[1, 0]], np.float32)
 # The first arguments of `constrained_acceleration`.
 _Equations = tuple[jax.Array, jax.Array, jax.Array, jax.Array, jax.Array]
 
@@ -41,7 +42,7 @@ class _Scene(NamedTuple):
 
 
 class _Inputs(NamedTuple):
-    observation: jax.Array
+    state: jax.Array
     warmstart: jax.Array
     action: jax.Array
     walls: jax.Array
@@ -60,14 +61,17 @@ class _Integration(NamedTuple):
 @functools.cache
 def _scene(robot: Robot) -> _Scene:
     spec = robot.spec()
-    spec.add_numeric(name="max_contact_points", data=[robot.contacts], size=1)
+    if robot.walls:
+        spec.add_numeric(name="max_contact_points", data=[robot.contacts], size=1)
     spec.compiler.fusestatic = True  # Each level of the tree of bodies costs kernels.
     host = spec.compile()
-    floor = host.geom("floor")
     # MJX's default is the first of all devices, which may belong to another process.
     options = {"impl": "jax", "device": jax.local_devices()[0]}
     with jax.ensure_compile_time_eval():
         model, data = mjx.put_model(host, **options), mjx.make_data(host, **options)
+    if not robot.walls:
+        return _Scene(host, model, data)
+    floor = host.geom("floor")
     shared = {
         "includemargin": floor.margin[0],
         "friction": floor.friction[[0, 0, 1, 2, 2]],
@@ -80,18 +84,12 @@ def _scene(robot: Robot) -> _Scene:
     return _Scene(host, model, data)
 
 
-@jax.default_matmul_precision("highest")  # TF32 breaks the solver.
-def _from_mjx(
-    robot: Robot, position: jax.Array, velocity: jax.Array, action: jax.Array, walls: jax.Array
-) -> _Equations:
-    host, model, data = _scene(robot)
-    data = jax.tree.map(jnp.asarray, data).replace(qpos=position, qvel=velocity, ctrl=action)
-    for compute in (mjx.kinematics, mjx.com_pos, mjx.crb, mjx.transmission):
-        data = compute(model, data)
+def _among_walls(robot: Robot, data: mjx.Data, walls: jax.Array) -> mjx.Data:
+    host = _scene(robot).host
     found = nearest_contacts(host, data.geom_xpos, data.geom_xmat[:, :, 2], walls, robot.contacts)
     # Walls are as fixed as the floor and made of the same stuff, so the floor stands for them.
     floor = jnp.full_like(found.geom, host.geom("floor").id)
-    data = data.tree_replace(
+    return data.tree_replace(
         {
             "_impl.contact.dist": found.distance,
             "_impl.contact.pos": found.position,
@@ -99,6 +97,17 @@ def _from_mjx(
             "_impl.contact.geom": jnp.column_stack([floor, found.geom]),
         }
     )
+
+
+@jax.default_matmul_precision("highest")  # TF32 breaks the solver.
+def _from_mjx(
+    robot: Robot, position: jax.Array, velocity: jax.Array, action: jax.Array, walls: jax.Array
+) -> _Equations:
+    _, model, data = _scene(robot)
+    data = jax.tree.map(jnp.asarray, data).replace(qpos=position, qvel=velocity, ctrl=action)
+    for compute in (mjx.kinematics, mjx.com_pos, mjx.crb, mjx.transmission):
+        data = compute(model, data)
+    data = _among_walls(robot, data, walls) if robot.walls else mjx.collision(model, data)
     for compute in (mjx.make_constraint, mjx.fwd_velocity, mjx.fwd_actuation):
         data = compute(model, data)
     return (
@@ -112,14 +121,16 @@ def _from_mjx(
 
 @functools.cache
 def _fused_from_mjx(robot: Robot) -> Callable[..., Any]:
-    shapes = robot.positions, robot.velocities, robot.actions, (NEAR_WALLS, 3)
+    shapes = robot.positions, robot.velocities, robot.actions, (robot.walls, 3)
     return for_fusion(
         functools.partial(_from_mjx, robot), *(np.zeros(shape, np.float32) for shape in shapes)
     )
 
 
 def _displace(position: jax.Array, motion: jax.Array) -> jax.Array:
-    """Moves by a velocity times a duration. The torso's spin is in its own frame."""
+    """Moves by a velocity times a duration. A free body's spin is in its own frame."""
+    if len(position) == len(motion):
+        return position + motion
     half_angle = jnp.linalg.norm(motion[3:6]) / 2
     cos, turn = jnp.cos(half_angle), motion[3:6] / 2 * jnp.sinc(half_angle / jnp.pi)
     w, v = position[3], position[4:7]
@@ -129,23 +140,30 @@ def _displace(position: jax.Array, motion: jax.Array) -> jax.Array:
 
 
 def _step(robot: Robot, one: _Inputs) -> tuple[jax.Array, jax.Array]:
-    """One loop over all the RK4 stages of all the substeps."""
-    options = _scene(robot).host.opt
+    """One loop over all the stages of all the substeps."""
+    host = _scene(robot).host
     from_mjx = functools.partial(_from_mjx, robot) if blocks.on_cpu() else _fused_from_mjx(robot)
+    timestep, euler = host.opt.timestep, host.opt.integrator == mujoco.mjtIntegrator.mjINT_EULER
 
     def evaluate(carry: _Integration, shares: jax.Array) -> tuple[_Integration, None]:
         equations: _Equations = from_mjx(*carry.stage, one.action, one.walls)
-        acceleration = constrained_acceleration(*equations, carry.acceleration, options.iterations)
+        acceleration = constrained_acceleration(*equations, carry.acceleration, robot.newton_steps)
         (weight, reach), slope = shares, jnp.stack([carry.stage[1], acceleration])
+        if euler:  # MuJoCo's takes joint damping implicitly, and moves at the new velocity.
+            mass = equations[0]
+            damped = mass + np.diag(timestep * host.dof_damping).astype(np.float32)
+            change = solve_positive_definite(damped, (mass * acceleration).sum(-1))
+            slope = jnp.stack([carry.stage[1] + timestep * change, change])
         total, last = carry.total + weight * slope, reach == 0
-        motion, kick = options.timestep * jnp.where(last, total, reach * slope)
+        motion, kick = timestep * jnp.where(last, total, reach * slope)
         stage = _displace(carry.start[0], motion), carry.start[1] + kick
         start = select(last, stage, carry.start)
         return _Integration(start, stage, jnp.where(last, 0, total), acceleration), None
 
-    start = one.observation[: robot.positions], one.observation[robot.positions :]
+    start = one.state[: robot.positions], one.state[robot.positions :]
     first = _Integration(start, start, jnp.zeros((2, len(one.warmstart))), one.warmstart)
-    end, _ = jax.lax.scan(evaluate, first, jnp.tile(_RK4, (robot.substeps, 1)))
+    stages = jnp.tile(_EULER if euler else _RK4, (robot.substeps, 1))
+    end, _ = jax.lax.scan(evaluate, first, stages)
     return jnp.concatenate(end.start), end.acceleration
 
 
@@ -165,9 +183,7 @@ def _step_in_blocks(robot: Robot, many: _Inputs) -> tuple[jax.Array, jax.Array]:
         )
         return jax.tree.map(lambda old, new: old.at[groups[index]].set(new), stepped, results)
 
-    return jax.lax.fori_loop(
-        0, -(-many.active.sum() // size), block, (many.observation, many.warmstart)
-    )
+    return jax.lax.fori_loop(0, -(-many.active.sum() // size), block, (many.state, many.warmstart))
 
 
 @functools.cache
@@ -181,14 +197,14 @@ def mjx_engine(robot: Robot) -> Engine:
         many = jax.tree.map(
             lambda x, has: x if has else jax.lax.broadcast(x, [size]), many, batched[0]
         )
-        stepped = in_blocks(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), many))
+        stepped = in_blocks(jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), many))
         return jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]), stepped), (True, True)
 
     @jax.jit
     def engine(*inputs: jax.Array) -> tuple[jax.Array, jax.Array]:
         if not blocks.on_cpu():
             return _step(robot, _Inputs(*inputs))
-        observations, warmstarts = in_blocks(_Inputs(*(x[None] for x in inputs)))
-        return observations[0], warmstarts[0]
+        states, warmstarts = in_blocks(_Inputs(*(x[None] for x in inputs)))
+        return states[0], warmstarts[0]
 
     return engine

@@ -1,6 +1,7 @@
 """A robot, the walls that it can touch, and what an engine does with them."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
@@ -15,9 +16,10 @@ NEAR_WALLS = 3
 
 @dataclasses.dataclass(frozen=True)
 class Robot:
-    """A MuJoCo model with a geom called `floor`, and a default class `scenery` for walls.
+    """A MuJoCo model whose joints are hinges and slides, after at most one free joint.
 
-    On MJX it must also be a sphere called `torso` on a free joint, with capsules for limbs.
+    One that meets walls has a geom called `floor` and a default class `scenery`, and on MJX must be
+    a sphere called `torso` with capsules for limbs.
     """
 
     xml: Path
@@ -27,18 +29,27 @@ class Robot:
     actions: int
     # Steps of the model for each action.
     substeps: int
-    # How many of the deepest contacts MJX keeps.
-    contacts: int
+    # How many walls an engine is given: `NEAR_WALLS`, or none.
+    walls: int = 0
+    # Among walls, how many of the deepest contacts MJX keeps.
+    contacts: int = 0
+    # Of MJX's constraint solver, in each evaluation of the dynamics.
+    newton_steps: int = 4
+    # Changes the model in place, before it is compiled.
+    edit: Callable[[mujoco.MjSpec], None] | None = None
 
     def spec(self) -> mujoco.MjSpec:
         """The robot on an open floor."""
-        return mujoco.MjSpec.from_string(self.xml.read_text())
+        spec = mujoco.MjSpec.from_string(self.xml.read_text())
+        if self.edit:
+            self.edit(spec)
+        return spec
 
 
 class Engine(Protocol):
     def __call__(
         self,
-        observation: jax.Array,
+        state: jax.Array,
         warmstart: jax.Array,
         action: jax.Array,
         walls: jax.Array,

@@ -14,17 +14,19 @@ FAILED_NOTE = "A lane that turned NaN scores no success, or the worst return see
 
 @dataclasses.dataclass(frozen=True)
 class Measure:
-    # Its column: success where the task has it, else D4RL's score, else the return.
+    # Its column: success, D4RL's score, or the return.
     name: str
     # What an evaluation that has no result counts as, so that failing never raises a mean.
     worst: float
-    # Its change for each unit of return.
+    # Its change for each unit of return. 0 for a score that counts subtasks instead.
     slope: float = 1.0
 
     @classmethod
     def of(cls, task: Task, evaluations: Sequence[Row]) -> "Measure":
         """`evaluations` are those of lanes that are not known to have failed."""
-        if task.ends_at_goal or any(row["success"] is not None for row in evaluations):
+        scored = task.known_by_score and all(row["score"] is not None for row in evaluations)
+        succeeds = any(row["success"] is not None for row in evaluations)
+        if task.ends_at_goal or (succeeds and not scored):
             return cls("success", 0.0)
         zero, one = task.score(0), task.score(1)
         name, slope = ("return", 1.0) if zero is None or one is None else ("score", one - zero)
@@ -42,6 +44,10 @@ class Measure:
     def sample(self, row: Row, failed: bool = False) -> Sample:
         if failed or not _is_number(row[self.name]):
             return Sample(self.worst, row["episodes"])
+        if not self.slope:  # The widest spread that scores from 0 to 100 with this mean can have.
+            return Sample(
+                row["score"], row["episodes"], (row["score"] * (100 - row["score"])) ** 0.5
+            )
         spread = row["return_std"] if _is_number(row["return_std"]) else 0.0
         return Sample(row[self.name], row["episodes"], self.slope * spread)
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from fastfocus.config.declaring import Affects
-from fastfocus.config.presets import known_departures, load_config
+from fastfocus.config.presets import choices_of, known_departures
 from fastfocus.config.settings import Config
 from fastfocus.config.variants import canonical
 from fastfocus.runs.compatibility import differences, settings_that
 from fastfocus.runs.folder import DEPARTURES, Manifest
+from fastfocus.tasks.defaults import for_task
 
 # Presets cut down from another. Any other preset is a published protocol.
 _FULL_PRESET = {"quick": "paper", "small": "paper"}
@@ -48,24 +49,27 @@ def _paragraph(text: str) -> str:
 def departures(manifest: Manifest) -> list[str]:
     config = manifest.config
     full = _FULL_PRESET.get(config.preset, config.preset)
-    ours, theirs = map(_protocol, (config, canonical(load_config(full))))
+    task, published = manifest.task, choices_of(full, {})
+    published = published if task.maze_reward is None else for_task(published, task)
+    ours, theirs = map(_protocol, (config, canonical(published.config())))
     found = [
         f"{key}={_shown(ours[key])} ({_shown(theirs[key])})".replace(" ", "\N{NO-BREAK SPACE}")
         for key in differences(ours, theirs)
         if key in ours and key in theirs
     ]
-    if own_task := manifest.task.departure():
+    if own_task := task.departure():
         found.insert(0, own_task)
     if manifest.data is None or manifest.data.origin == "generated":
-        found.insert(0, "generated data (D4RL's)")
+        found.insert(0, f"generated data ({task.publisher}'s)")
     listed = [_paragraph(", ".join(found))] if found else []
     listed += [_paragraph(f"In `{full}` itself: {each}") for each in known_departures(full)]
     if not listed:
         return []
+    file = f"{task.publisher.upper()}_FILE"
     return [
         f"Departures from the published protocol, preset `{full}` (in brackets):",
         *listed,
-        f"In full: python -m fastfocus.train --config {full} --dataset D4RL_FILE",
+        f"In full: python -m fastfocus.train --config {full} --dataset {file}",
     ]
 
 

@@ -7,6 +7,7 @@ from fastfocus.datasets.dataset import Dataset
 from fastfocus.runs import code
 from fastfocus.runs.compatibility import Request
 from fastfocus.runs.folder import FORMAT, Run
+from fastfocus.tasks.antmaze import ogbench
 
 
 def _other_code(run: Run, passed_over: Run | None, request: Request) -> Iterator[str]:
@@ -35,11 +36,13 @@ def cautions(
     run: Run, passed_over: Run | None, request: Request, data: Dataset | None, episode_steps: int
 ) -> Iterator[str]:
     """`data` is None if it is to be generated. `passed_over` is from `default_folder`."""
-    online, real = request.manifest.config.online, d4rl.usual_path(request.manifest.task.name)
+    online, task = request.manifest.config.online, request.manifest.task
+    real, publisher = d4rl.usual_path(task.name) or ogbench.usual_path(task.name), task.publisher
     if data:
         yield from data.warnings
     elif real and real.exists():
-        yield f"D4RL's own file is at {real}. Train on it with --dataset d4rl."
+        word = publisher.lower()
+        yield f"{publisher}'s own file is at {real}. Train on it with --dataset {word}."
     if 0 < online.steps < online.first_update:
         yield (
             f"Fine-tuning ends at step {online.steps:,}, before its first update at step "

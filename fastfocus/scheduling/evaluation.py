@@ -103,7 +103,7 @@ class Evaluator:
                 "episodes": episodes,
                 "success": None if np.isnan(success) else success,
                 "return": mean,
-                "score": task.score(mean),
+                "score": task.score(mean, success),
                 "return_std": spread if episodes > 1 else None,
             }
             for lane, step, success, mean, spread in zip(

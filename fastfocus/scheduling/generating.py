@@ -17,15 +17,15 @@ from fastfocus.scheduling.sources import record_of, stored_data
 from fastfocus.tasks.rollouts import random_collector
 
 
-def generate(controls: Controls, recipe: generating.Recipe, path: Path, ours: bool) -> None:
+def generate(controls: Controls, recipe: generating.Rows, path: Path, ours: bool) -> None:
     """In this process alone. The bar appears only if there is work to do."""
-    progress = controls.display.progress("Generating", recipe.data.rows, "rows")
+    progress = controls.display.progress("Generating", recipe.rows, "rows")
     with controls.stopper.only_at_checks(), contextlib.ExitStack() as stack:
         bar = functools.cache(lambda: stack.enter_context(progress))
 
         def report(done: int) -> None:
             bar()(done)
-            if done < recipe.data.rows:
+            if done < recipe.rows:
                 controls.stopper.check(together=False)
 
         generating.generate(recipe, path, report, ours)
@@ -40,7 +40,7 @@ def data_in_folder(job: Job, manifest: Manifest) -> tuple[Manifest, Dataset]:
         # A maze's data has episodes of its own length.
         limit = None if task.longest_stride or task.spaces().time_limit else job.env.episode_steps
         recipe = generating.Recipe(task, config.data, config.task.goal, collector, limit)
-        cached = recipe.cache_path()
+        cached = generating.cache_path(recipe)
         place = cached if generating.recipe_of(cached) or is_writable(cached.parent) else path
         generate(job.controls, recipe, place, ours=True)
         if place != path:

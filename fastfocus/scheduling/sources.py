@@ -17,6 +17,7 @@ from fastfocus.runs import migration, snapshots
 from fastfocus.runs.compatibility import same_pretraining
 from fastfocus.runs.folder import DataRecord, Run
 from fastfocus.runs.snapshots import Source
+from fastfocus.tasks.defaults import for_task
 from fastfocus.tasks.interface import Task
 from fastfocus.tasks.registry import find_task
 
@@ -67,7 +68,7 @@ def choices_for(source: Source, task: Task | None = None) -> Choices:
         source.run.manifest.require_learner()
         return Choices(flatten(source.run.config))
     paper = choices_of("paper", {}).inheriting(source.shape)
-    return paper.for_task(task is None or task.is_maze)
+    return paper if task is None else for_task(paper, task)
 
 
 def config_of(source: Source, task: Task | None = None) -> Config:

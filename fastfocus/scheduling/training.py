@@ -20,6 +20,7 @@ from fastfocus.scheduling.job import Job, controlled
 from fastfocus.scheduling.launch import Work, execute
 from fastfocus.scheduling.plan import Plan, offline_lanes, online_lanes
 from fastfocus.scheduling.sources import record_of
+from fastfocus.tasks.defaults import for_task
 from fastfocus.tasks.interface import Task
 from fastfocus.tasks.registry import find_task
 
@@ -69,7 +70,7 @@ def train(choices: Choices, options: Options, arrays: Arrays | None) -> Run:
             if source is None
             else choose_task(source, config.env, config.default_env)
         )
-        choices = choices.for_task(task.is_maze)
+        choices = for_task(choices, task)
         config = check(choices.config())
         warnings = choices.idle(True, task.settings_used)
         if source is None:

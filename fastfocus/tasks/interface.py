@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 # (key, observation, the direction of a maze's next waypoint or None) -> action
 Act = Callable[[Any, Any, Any], Any]
+ENGINE_NAMES = {"mujoco": "MuJoCo's C engine", "mjx": "MJX"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,11 +68,15 @@ class Task(abc.ABC):
 
     # Which of physics, task.goal and data.linger act in it.
     settings_used: ClassVar[tuple[str, ...]] = ()
-    # Its only reward is a 1 that ends the episode. So it has a success rate, and Q has known
-    # bounds.
+    # Reaching its goal earns 1 more than any other step, and ends the episode. So it has a success
+    # rate, and Q has known bounds.
     ends_at_goal: ClassVar[bool] = False
     # In D4RL's mazes an episode goes on after a terminal. A longer move than this shows a reset.
     longest_stride: ClassVar[float | None] = None
+    # Whose data the published results on it use.
+    publisher: ClassVar[str] = "D4RL"
+    # It works out its data's rewards and terminals itself, in `relabelled`.
+    relabels: ClassVar[bool] = False
 
     @abc.abstractmethod
     def build_env(self, rules: TaskSettings, physics: str = "auto", threads: int = 0) -> "Env": ...
@@ -108,9 +114,9 @@ class Task(abc.ABC):
     # Rewards and scores.
 
     @property
-    def is_maze(self) -> bool:
-        """Whether the reward transform of a preset for the mazes applies."""
-        return False
+    def maze_reward(self) -> float | None:
+        """In a maze, that of a step that misses the goal. A maze preset's transform applies."""
+        return None
 
     def idle_reward(self, rewards: np.ndarray | None) -> float | None:
         """See `Rewards.idle`. It is 0 if all rewards are 0 or 1, and -1 if they are -1 or 0."""
@@ -124,7 +130,12 @@ class Task(abc.ABC):
         """The returns that are scored as 0 and as 100."""
         return None
 
-    def score(self, episode_return: float) -> float | None:
+    @property
+    def known_by_score(self) -> bool:
+        """Whether papers give its score, even though it also reports success."""
+        return False
+
+    def score(self, episode_return: float, success: float = 0.0) -> float | None:
         if (ends := self.score_range()) is None:
             return None
         return 100 * (episode_return - ends[0]) / (ends[1] - ends[0])
@@ -134,6 +145,19 @@ class Task(abc.ABC):
     def collector(self) -> Collector | None:
         """The policy that generates its data when a run has no dataset."""
         return None
+
+    def collector_from(self, walker: Path) -> Collector | None:
+        """Its collector with these weights, if that is the ant's walker."""
+        return None
+
+    @property
+    def data_noise(self) -> float:
+        """What `data.noise` is unless it is given."""
+        return Data.noise
+
+    def relabelled(self, source: object, columns: "Columns") -> "Columns":
+        """See `relabels`."""
+        return columns
 
     def collect(self, env: "Env", act: Act, data: Data) -> Iterator["Columns"]:
         """Columns in D4RL's layout, a block of rows at a time."""
@@ -174,4 +198,4 @@ class Task(abc.ABC):
         has = {name.rpartition(".")[2] for name in self.settings_used}
         for option, is_chosen in chosen.items():
             if is_chosen and option not in has and not (option == "replay" and self.drawing):
-                raise InputError(f"--{option} applies only in the ant mazes, not in {self.name}.")
+                raise InputError(f"--{option} does not apply in {self.name}.")

@@ -1,4 +1,4 @@
-"""Finds a task: an ant maze, a Gymnasium environment, or one that a user registered."""
+"""Finds a task: an ant maze, a locomotion task, a Gymnasium environment, or a user's own."""
 
 import inspect
 import os
@@ -9,14 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 from fastfocus.config.settings import TaskSettings
 from fastfocus.errors import InputError, unknown
+from fastfocus.tasks.antmaze.ogbench import OGBENCH_TASKS, OgbenchTask
 from fastfocus.tasks.antmaze.task import MAZE_TASKS, MazeTask
 from fastfocus.tasks.environment import Env
-from fastfocus.tasks.gym.task import D4RL_LOCOMOTION, GymTask
+from fastfocus.tasks.gym.task import GymTask
 from fastfocus.tasks.interface import Task
+from fastfocus.tasks.locomotion.task import LOCOMOTION_TASKS, LocomotionTask
 from fastfocus.tasks.registered import REGISTERED, Registration, UserTask, register_object
 
 if TYPE_CHECKING:
     from fastfocus.datasets.dataset import Dataset
+
+
+def built_in(name: str) -> Task | None:
+    return MazeTask.named(name) or OgbenchTask.named(name) or LocomotionTask.named(name)
 
 
 def register_task(
@@ -37,7 +43,7 @@ def register_task(
     fault = None
     if not re.fullmatch(r"[A-Za-z][\w-]*", name):
         fault = "a name is made of letters, digits, _ and -"
-    elif MazeTask.named(name) or D4RL_LOCOMOTION.fullmatch(name):
+    elif built_in(name):
         fault = "a built-in task has that name, so choose another"
     elif not callable(make_env):
         fault = "give a class or a function that makes the environment, and not the environment"
@@ -71,10 +77,11 @@ def find_task(env: Any) -> Task:
     if name in REGISTERED:
         return REGISTERED[name].task(name)
     if path.suffix.lower() != ".txt":
-        if found := MazeTask.named(name) or GymTask.named(name):
+        if found := built_in(name) or GymTask.named(name):
             return found
         if not path.is_file():
-            error = unknown("environment", name, [*MAZE_TASKS, *REGISTERED])
+            known = [*MAZE_TASKS, *OGBENCH_TASKS, *LOCOMOTION_TASKS, *REGISTERED]
+            error = unknown("environment", name, known)
             raise InputError(f"{error} For a task of your own, give --import MODULE.")
     return MazeTask.read(path)
 
@@ -82,8 +89,10 @@ def find_task(env: Any) -> Task:
 def from_description(fields: dict[str, Any]) -> Task:
     """Undoes `Task.describe`, with no other file, and imports nothing that it names."""
     if "maze" in fields:
-        return MazeTask.from_description(fields)
-    return UserTask.from_description(fields) if "key" in fields else GymTask(**fields)
+        return (OgbenchTask if "style" in fields else MazeTask).from_description(fields)
+    if "robot" in fields:
+        return LocomotionTask(**fields)
+    return (UserTask if "key" in fields else GymTask).from_description(fields)
 
 
 def make_env(

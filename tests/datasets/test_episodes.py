@@ -244,6 +244,6 @@ def test_a_locomotion_files_name_tells_robots_of_one_size_apart():
         "walker2d_medium-v2.hdf5",
         rows | dict.fromkeys(("rewards", "terminals", "timeouts"), np.zeros(9)),
     )
-    assert fastfocus.load_dataset(path).task.id == "Walker2d-v4"
+    assert fastfocus.load_dataset(path).task.name == "walker2d-medium"
     with pytest.raises(fastfocus.InputError, match="is named for walker2d-medium"):
         fastfocus.load_dataset(path, "halfcheetah-medium-v2")

@@ -14,6 +14,7 @@ from fastfocus.config.settings import Data
 from fastfocus.datasets import generating
 from fastfocus.tasks.antmaze import walker
 from fastfocus.tasks.registry import find_task
+from fastfocus.tasks.rollouts import random_collector
 from tests.support import SAMPLE, command_line, tiny
 
 
@@ -22,17 +23,15 @@ from tests.support import SAMPLE, command_line, tiny
 )
 def test_the_walker_arrives_at_least_as_often_as_d4rls_policy(name, d4rl_rate):
     task = dataclasses.replace(find_task(f"antmaze-{name}"), data_starts="S", data_goals="G")
-    (block,) = generating.Recipe(
-        task, Data(rows=20 * 1001), "d4rl", generating.walker_source()
-    ).blocks()
+    (block,) = generating.Recipe(task, Data(rows=20 * 1001), "d4rl", walker.collector()).blocks()
     assert block["rewards"].reshape(-1, 1001)[:20, : task.episode_steps].any(1).mean() >= d4rl_rate
-    assert walker.SHIPPED.stat().st_size < 1e6
+    assert walker.SHIPPED_WALKER.stat().st_size < 1e6
 
 
 def test_layout_recipe_and_cache():
     path = fastfocus.generate_dataset("antmaze-umaze-diverse", rows=20_500, quiet=True)
     with h5py.File(path) as file:
-        assert "not a D4RL" in file.attrs["generated_by"] and "next_observations" not in file
+        assert "not D4RL's" in file.attrs["generated_by"] and "next_observations" not in file
         assert np.flatnonzero(file["timeouts"]).tolist() == [*range(1000, 20_500, 1001), 20_499]
         np.testing.assert_array_equal(file["terminals"], file["rewards"])
         assert len(np.unique(file["observations"][::1001, :2] // 2, axis=0)) > 4
@@ -90,12 +89,12 @@ def test_linger_cuts_each_episode_after_it_arrives():
 
 
 def test_linger_is_refused_outside_the_mazes():
-    with pytest.raises(fastfocus.InputError, match="only in the ant mazes"):
+    with pytest.raises(fastfocus.InputError, match="does not apply"):
         fastfocus.generate_dataset("Hopper-v5", policy="random", linger=5, quiet=True)
 
 
 def test_the_cache_key_covers_all_that_makes_the_rows():
-    base = generating.Recipe(find_task("antmaze-umaze"), Data(), "d4rl", generating.walker_source())
+    base = generating.Recipe(find_task("antmaze-umaze"), Data(), "d4rl", walker.collector())
     changes = [
         {"data": Data(**{key: value})}
         for key, value in {
@@ -106,11 +105,11 @@ def test_the_cache_key_covers_all_that_makes_the_rows():
             "physics": "mjx",
         }.items()
     ]
-    changes += [{}, {"goal": "wsrl"}, {"source": generating.random_source(8)}]
+    changes += [{}, {"goal": "wsrl"}, {"collector": random_collector(8)}]
     changes += [{"task": dataclasses.replace(base.task, maze=find_task("antmaze-large-play").maze)}]
-    assert len({dataclasses.replace(base, **change).cache_path() for change in changes}) == len(
-        changes
-    )
+    assert len(
+        {generating.cache_path(dataclasses.replace(base, **change)) for change in changes}
+    ) == len(changes)
 
 
 def test_an_existing_file_is_not_overwritten(tmp_path):
@@ -188,4 +187,4 @@ def test_a_new_walker_can_be_trained_and_collect():
     path = fastfocus.train_walker(steps=5200, quiet=True)
     with h5py.File(fastfocus.generate_dataset(rows=50, policy=path, quiet=True)) as file:
         assert np.isfinite(file["observations"]).all()
-        assert generating.walker_source(path).name in file.attrs["recipe"]
+        assert walker.collector(path).name in file.attrs["recipe"]

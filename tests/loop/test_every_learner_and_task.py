@@ -3,6 +3,7 @@
 import signal
 
 import brax.envs
+import jax
 import numpy as np
 import pytest
 
@@ -46,10 +47,19 @@ def stop_after_step(patch, step):
 
 TASKS = {
     "maze": {"env": "antmaze-umaze", "dataset": SAMPLE},
+    "locomotion": {"env": "hopper-medium-v2", "dataset": arrays(11, 3)},
     "gymnasium": {"env": "Pendulum-v1", "dataset": arrays(3, 1)},
     "jax": {"env": "point-mass", "dataset": arrays(4, 2)},
     "brax": {"env": brax.envs.get_environment("fast"), "dataset": arrays(2, 1)},
 }
+
+
+@pytest.fixture(autouse=True)
+def compiled_quickly():
+    """These programs run for a few steps, so optimising them would be most of the time."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.mark.parametrize("task", TASKS)

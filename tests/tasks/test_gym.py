@@ -10,6 +10,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Tuple
 
 import fastfocus
+from fastfocus.tasks.gym import starting
 from fastfocus.tasks.gym.env import GymEnv
 from fastfocus.tasks.registry import find_task
 from tests.support import command_line, finish, replay_of
@@ -20,15 +21,13 @@ KEY = jax.random.key(0)
 
 @pytest.mark.parametrize("name", ["Hopper-v5", "Pendulum-v1", "PointMaze_UMaze-v3"])
 def test_steps_as_gymnasium_does_from_live_old_and_recalled_states(name):
-    env, fresh = GymEnv(find_task(name)), GymEnv(find_task(name))
+    env, fresh = (GymEnv(name, lambda: starting.make(find_task(name)), None) for _ in range(2))
     actions = np.random.default_rng(0).uniform(-1, 1, (6, 3, env.action_size)).astype(np.float32)
     states = jax.vmap(env.reset)(jax.random.split(KEY, 3))
     for action in actions[:-1]:
         states = jax.vmap(env.step)(states, action)
-    for lane, seed in enumerate(states.hidden.seed.tolist()):
-        np.testing.assert_array_equal(
-            fresh.recall(seed, actions[:-1, lane]), states.hidden.trail[lane]
-        )
+    revived = fresh.revived(states, lambda lane: actions[:-1, lane])
+    np.testing.assert_array_equal(revived.hidden.trail, states.hidden.trail)
     ends = [jax.vmap(each.step)(states, actions[-1]) for each in (env, env, fresh)]
     for lane in range(3):
         plain = gymnasium.make(name)
@@ -171,7 +170,6 @@ def test_an_id_with_no_version_is_the_latest_and_one_registered_again_is_new():
         (lambda: "this:Hopper-v5", "Unknown Gymnasium environment"),
         (lambda: register(outcome=lambda *_: {"reward": [1, 2]}), "one number as its reward"),
         (lambda: register(steps=None), "no time limit"),
-        (lambda: "FrankaKitchen-v1", "joint types on MuJoCo 4.2"),
     ],
 )
 def test_refusals(name, cause):
@@ -186,8 +184,7 @@ def test_a_missing_package_is_named(monkeypatch):
         fastfocus.make_env("AdroitHandPiano-v1")
 
 
-def test_d4rl_names_and_scores():
-    task = find_task("walker2d-medium-replay-v2")
-    assert task.id == "Walker2d-v4"
+def test_d4rl_scores():
+    task = find_task("Walker2d-v4")
     assert (task.score(1.629008), task.score(4592.3)) == (0, pytest.approx(100))
     assert find_task("Pendulum-v1").score(5) is find_task("Hopper-mine-v0").score(5) is None

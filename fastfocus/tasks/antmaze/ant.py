@@ -1,16 +1,36 @@
-"""D4RL's ant, and the few walls of a maze that it can touch."""
+"""D4RL's ant and OGBench's, and the few walls of a maze that they can touch."""
+
+import dataclasses
 
 import jax
 import jax.numpy as jnp
 import mujoco
 
 from fastfocus.files import ENVS
-from fastfocus.physics.robot import WALL_HALF_SIZE, Robot, add_wall
+from fastfocus.physics.robot import NEAR_WALLS, WALL_HALF_SIZE, Robot, add_wall
 from fastfocus.tasks.antmaze.maze import Maze
 
-ANT = Robot(ENVS / "ant.xml", positions=15, velocities=14, actions=8, substeps=5, contacts=8)
 ACTION_SECONDS = 0.1
 _OUT_OF_REACH = 100.0
+
+
+def _weigh_capsules(spec: mujoco.MjSpec) -> None:
+    """As MuJoCo does today, in place of the cylinders of ant.xml."""
+    density = spec.geom("torso").density
+    for geom in spec.geoms:
+        geom.density = 0 if geom.type == mujoco.mjtGeom.mjGEOM_CYLINDER else density
+
+
+ANT = Robot(
+    ENVS / "ant.xml",
+    positions=15,
+    velocities=14,
+    actions=8,
+    substeps=5,
+    walls=NEAR_WALLS,
+    contacts=8,
+)
+OGBENCH_ANT = dataclasses.replace(ANT, edit=_weigh_capsules)
 
 
 def whole_maze(maze: Maze) -> mujoco.MjSpec:

@@ -48,7 +48,7 @@ class BraxEnv(brax.envs.Env):
             obs=state.observation,
             reward=state.reward,
             done=state.done.astype(jnp.float32),
-            metrics={**metrics, "success": state.reward},
+            metrics={**metrics, "success": jnp.nan_to_num(state.success)},
             info={**info, "truncation": state.truncated.astype(jnp.float32)},
         )
 

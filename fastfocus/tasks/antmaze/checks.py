@@ -86,7 +86,7 @@ def _simulator_fault(data: Dataset) -> str | None:
             f"it disagrees with our simulator (median one-step error {error:.2f}, limit "
             f"{ERROR_LIMIT}; {rows.first_of(errors > ERROR_LIMIT)}, of those tried), so it comes "
             "from another robot, such as Minari's ant, or is mirrored. Use data recorded with "
-            "D4RL's ant."
+            f"{data.task.publisher}'s ant."
         )
     return None
 
@@ -100,12 +100,12 @@ def maze_fault(data: Dataset, task: MazeTask) -> str | None:
             f"{data.first_of(jumps)}), so its time-outs are out of step with its resets, as in "
             "D4RL's v0 files. Use the v2 file, or set 'timeouts' on the last row of each episode."
         )
-    if (odd := ~np.isin(data.rewards, (0, 1))).any():
+    hits = data.rewards - task.maze_reward
+    if (odd := ~np.isin(hits, (0, 1))).any():
         return (
             f"its rewards run from {data.rewards.min():g} to {data.rewards.max():g} "
             f"({data.first_of(odd)}), so they are already shifted or scaled. Store them as 0 and "
-            "1; "
-            "--task.reward-scale and --task.reward-bias do the rest."
+            "1; --task.reward-scale and --task.reward-bias do the rest."
         )
     if (walled := _in_walls(maze, xy)).mean() > IN_WALLS_LIMIT:
         for name, mirror in _MIRRORS.items():
@@ -119,21 +119,23 @@ def maze_fault(data: Dataset, task: MazeTask) -> str | None:
             f"({data.first_of(walled)}), so it comes from another maze or has another origin. Name "
             "its own maze with --env."
         )
-    if not data.rewards.any():
+    if not hits.any():
         advice = (
             "The ant never came to the goal, so generate more rows."
             if data.origin == "generated"
+            else "The ant never comes within 0.5 m of the goal. Use more data, or another task."
+            if task.relabels
             else "Use more data, or relabel it with 1 where the ant is within 0.5 m of the goal."
         )
         return f"it has no rewarded row, so nothing can be learned from it. {advice}"
-    rewarded = np.median(next_xy[data.rewards > 0], axis=0)
+    rewarded = np.median(next_xy[hits > 0], axis=0)
     if np.abs(rewarded - (goal := maze.centre(maze.goal))).max() > CELL * 0.75:
         return (
             f"it is rewarded near ({rewarded[0]:.1f}, {rewarded[1]:.1f}), but the goal of "
             f"{task.name} is near ({goal[0]:g}, {goal[1]:g}), so it comes from another maze or a "
             "mirrored one. Name its own maze with --env."
         )
-    if (wrong := data.masks == data.rewards).any():
+    if (wrong := data.masks == hits).any():
         cause = (
             "'terminals' is inverted"
             if wrong.mean() > 0.5

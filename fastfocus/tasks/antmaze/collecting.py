@@ -31,7 +31,7 @@ _LARGE_MAZE = 100
 _ROUTE_CELLS = 20_000_000
 
 
-def _next_cells(maze: Maze, goal: np.ndarray) -> np.ndarray:
+def next_cells(maze: Maze, goal: np.ndarray) -> np.ndarray:
     """(rows, columns, 2): the next cell on a shortest way to the goal, or the goal."""
     distance, here = maze.distances(goal), np.moveaxis(np.indices(maze.walls.shape), 0, -1)
     beside = [np.roll(distance, -move, axis=(0, 1)) for move in _MOVES]
@@ -69,7 +69,7 @@ class _Journey(NamedTuple):
     # The cell that it starts in, and which of the task's data goals it first heads for.
     start: jax.Array
     first: jax.Array
-    # The `_next_cells` towards each of those goals if it navigates, and otherwise only the first.
+    # The `next_cells` towards each of those goals if it navigates, and otherwise only the first.
     routes: jax.Array
 
 
@@ -135,7 +135,7 @@ def maze_blocks(env: AntMaze, task: MazeTask, act: Act, data: Data) -> Iterator[
 
     maze, starts, goals = task.maze, _places(task, task.data_starts), _places(task, task.data_goals)
     near = np.argwhere(maze.distances(maze.goal) <= 2)
-    route = functools.lru_cache(size)(lambda pick: _next_cells(maze, goals[pick]))
+    route = functools.lru_cache(size)(lambda pick: next_cells(maze, goals[pick]))
 
     @jax.jit
     @jax.vmap

@@ -36,7 +36,8 @@ class MazeDrawing:
             [(-1, -1), (-1, 1), (1, 1), (1, -1)]
         )
         axes.add_collection(PolyCollection(corners, color="#d0d4d9", linewidth=0.3, zorder=0))
-        axes.plot(0, 0, "o", color="black", markersize=4, label="start", zorder=3)
+        start = maze.centre(maze.start)
+        axes.plot(*start, "o", color="black", markersize=4, label="start", zorder=3)
         goal = maze.centre(maze.goal) + (0 if self.fixed_goal else 0.75)  # Its mean, if it moves.
         axes.plot(
             *goal,

@@ -1,4 +1,4 @@
-"""The AntMaze task: reach an unobserved goal, for a reward of 1."""
+"""The AntMaze task, under D4RL's rules and OGBench's: reach a goal that is not observed."""
 
 import dataclasses
 
@@ -61,6 +61,11 @@ class AntMaze(Env):
         hidden = Hidden(self.draw_goal(key), jnp.zeros(ANT.velocities, jnp.float32))
         return EnvState.first(jnp.asarray(observation, jnp.float32), hidden, success=0)
 
+    def _judged(self, state: EnvState, following: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Whether a step arrives, and its reward."""
+        arrived = jnp.linalg.norm(following[:2] - state.hidden.goal) <= GOAL_RADIUS
+        return arrived, arrived.astype(jnp.float32)
+
     def step(self, state: EnvState, action: jax.Array, active: jax.Array | bool = True) -> EnvState:
         chex.assert_shape(action, (self.action_size,))
         observation, warmstart = self.engine(
@@ -70,10 +75,10 @@ class AntMaze(Env):
             near_walls(self.maze, state.observation[:2]),
             jnp.asarray(active),
         )
-        arrived = jnp.linalg.norm(observation[:2] - state.hidden.goal) <= GOAL_RADIUS
+        arrived, reward = self._judged(state, observation)
         stepped = EnvState(
             observation=observation,
-            reward=arrived.astype(jnp.float32),
+            reward=reward,
             terminated=arrived,
             truncated=(state.steps + 1 >= self.episode_steps) & ~arrived,
             success=jnp.maximum(state.success, arrived),
@@ -81,3 +86,17 @@ class AntMaze(Env):
             hidden=state.hidden.replace(warmstart=warmstart),
         )
         return select(active, stepped, state)
+
+
+class OgbenchMaze(AntMaze):
+    """It starts up to 1 m off centre, judges the state before the action, and rewards -1 or 0."""
+
+    def reset(self, key: jax.Array, active: jax.Array | bool = True) -> EnvState:
+        pose_key, place_key = jax.random.split(key)
+        xy = self.maze.centre(self.maze.start) + jax.random.uniform(place_key, (2,), minval=-1)
+        state = super().reset(pose_key)
+        return state.replace(observation=state.observation.at[:2].set(xy))
+
+    def _judged(self, state: EnvState, following: jax.Array) -> tuple[jax.Array, jax.Array]:
+        arrived, reward = super()._judged(state, state.observation)
+        return arrived, reward - 1

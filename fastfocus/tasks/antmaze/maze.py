@@ -24,10 +24,12 @@ NEIGHBOURS = ((0, 1), (1, 0), (0, -1), (-1, 0))
 class Maze:
     """Rows of `#` wall, `.` floor, `S` start, `G` goal and `g` goals for collecting data.
 
-    A cell is a (row, column) pair. The start is the origin; x runs along a row, y down the rows.
+    A cell is a (row, column) pair. x runs along a row, and y down the rows.
     """
 
     rows: tuple[str, ...]
+    # The cell whose centre is (0, 0). None means the start.
+    origin: tuple[int, int] | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Maze":
@@ -70,17 +72,21 @@ class Maze:
     def goal(self) -> np.ndarray:
         return self.cells("G")[0]
 
+    @functools.cached_property
+    def _origin(self) -> np.ndarray:
+        return self.start if self.origin is None else np.array(self.origin)
+
     def cells(self, marks: str) -> np.ndarray:
         """The (n, 2) cells that carry any of `marks`."""
         return np.argwhere(np.isin([list(row) for row in self.rows], list(marks)))
 
     def centre(self, cell: Any) -> Any:
         """The xy of cells' centres, for NumPy and JAX arrays alike."""
-        return CELL * (cell - self.start)[..., ::-1]
+        return CELL * (cell - self._origin)[..., ::-1]
 
     def cell_at(self, xy: Any) -> Any:
         """The cells that hold these points; a point outside counts as in the outer wall."""
-        cell = (xy[..., ::-1] / CELL).round().astype("int32") + self.start
+        cell = (xy[..., ::-1] / CELL).round().astype("int32") + self._origin
         return cell.clip(0, np.array(self.walls.shape) - 1)
 
     def distances(self, cell: np.ndarray) -> np.ndarray:

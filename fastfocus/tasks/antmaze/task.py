@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from fastfocus.config.settings import Data, TaskSettings
 from fastfocus.errors import InputError
 from fastfocus.files import ENVS
 from fastfocus.tasks.antmaze.maze import LONGEST_STRIDE, Maze
-from fastfocus.tasks.interface import Act, Collector, Drawing, Spaces, Task
+from fastfocus.tasks.interface import ENGINE_NAMES, Act, Collector, Drawing, Spaces, Task
 
 # The methods import the simulator when they are called, so that a report never loads it.
 if TYPE_CHECKING:
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from fastfocus.datasets.dataset import Dataset
     from fastfocus.tasks.antmaze.env import AntMaze
 
+SHIPPED_WALKER = ENVS / "walker.npz"
+# It sticks at corners in larger mazes, but the default preset learns the short U better from it.
+OPEN_FLOOR_WALKER = ENVS / "open-floor-walker.npz"
 ANYWHERE = ".SGg"
 # The layout, then the fields of `MazeTask` from its time limit on.
 MAZE_TASKS = {
@@ -44,7 +47,7 @@ class MazeTask(Task):
     # Its data heads for a new cell on each arrival, like OGBench's `navigate`.
     navigate: bool = False
 
-    settings_used = ("physics", "task.goal", "data.linger")
+    settings_used: ClassVar[tuple[str, ...]] = ("physics", "task.goal", "data.linger")
     ends_at_goal = True
     longest_stride = LONGEST_STRIDE
 
@@ -78,8 +81,7 @@ class MazeTask(Task):
         if self.fixed_goal and rules.goal != TaskSettings.goal:
             raise InputError(
                 f"The goal of {self.name} is fixed, so it cannot be drawn as {rules.goal} draws "
-                "it. "
-                "Choose one of D4RL's tasks with --env."
+                "it. Choose one of D4RL's tasks with --env."
             )
         goal, steps = "fixed" if self.fixed_goal else rules.goal, rules.episode_steps
         engine = make_engine(ANT, physics, threads)
@@ -91,22 +93,25 @@ class MazeTask(Task):
         return Spaces(AntMaze.observation_size, np.outer([-1, 1], np.ones(AntMaze.action_size)))
 
     def simulator(self, physics: str) -> str:
-        return {"mujoco": "MuJoCo's C engine", "mjx": "MJX"}[physics]
+        return ENGINE_NAMES[physics]
 
     def departure(self) -> str | None:
         return "a task of our own (D4RL's)" if self.fixed_goal else None
 
     @property
-    def is_maze(self) -> bool:
-        return True
-
-    def idle_reward(self, rewards: np.ndarray | None) -> float:
+    def maze_reward(self) -> float:
         return 0.0
 
-    def collector(self) -> Collector:
-        from fastfocus.tasks.antmaze import walker
+    def idle_reward(self, rewards: np.ndarray | None) -> float:
+        return self.maze_reward
 
-        return walker.collector()
+    def collector(self) -> Collector:
+        return self.collector_from(OPEN_FLOOR_WALKER if self.navigate else SHIPPED_WALKER)
+
+    def collector_from(self, walker: Path) -> Collector:
+        from fastfocus.tasks.antmaze.walker import collector
+
+        return collector(walker)
 
     def collect(self, env: Any, act: Act, data: Data) -> Iterator["Columns"]:
         from fastfocus.tasks.antmaze.collecting import maze_blocks

@@ -12,11 +12,11 @@ from fastfocus.agents.interface import Params
 from fastfocus.agents.networks import Networks
 from fastfocus.agents.sac import SacSettings
 from fastfocus.errors import InputError
-from fastfocus.files import ENVS, file_hash, replacing
+from fastfocus.files import file_hash, replacing
 from fastfocus.tasks.antmaze.ant import ANT
+from fastfocus.tasks.antmaze.task import SHIPPED_WALKER
 from fastfocus.tasks.interface import Collector
 
-SHIPPED = ENVS / "walker.npz"
 NETWORKS = Networks(
     SacSettings(
         kind="sac",
@@ -62,9 +62,9 @@ def features(observation: jax.Array, direction: jax.Array) -> jax.Array:
     )
 
 
-def act(key: jax.Array, actor: Params, seen: jax.Array) -> jax.Array:
-    """A sample of the policy at these features."""
-    return NETWORKS.policy(actor, seen).sample(jax.random.normal(key, (ANT.actions,)))[0]
+def act(key: jax.Array, actor: Params, seen: jax.Array, sample: bool = True) -> jax.Array:
+    """A sample of the policy at these features, or its mode."""
+    return NETWORKS.policy(actor, seen).sample(sample * jax.random.normal(key, (ANT.actions,)))[0]
 
 
 def save(actor: Params, path: Path) -> None:
@@ -72,7 +72,7 @@ def save(actor: Params, path: Path) -> None:
         np.savez(file, **flax.traverse_util.flatten_dict(jax.device_get(actor), sep="/"))
 
 
-def load(path: Path = SHIPPED) -> Params:
+def load(path: Path = SHIPPED_WALKER) -> Params:
     try:
         with np.load(path) as arrays:
             actor = flax.traverse_util.unflatten_dict(dict(arrays), sep="/")
@@ -84,9 +84,9 @@ def load(path: Path = SHIPPED) -> Params:
     return actor
 
 
-def collector(path: Path = SHIPPED) -> Collector:
+def collector(path: Path = SHIPPED_WALKER, sample: bool = True) -> Collector:
     actor = load(path)
     return Collector(
         f"walker {file_hash(path)[:16]}",
-        lambda key, observation, direction: act(key, actor, features(observation, direction)),
+        lambda key, observation, way: act(key, actor, features(observation, way), sample),
     )

@@ -24,11 +24,11 @@ class Episode(flax.struct.PyTreeNode):
 
 
 class GymEnv(Env):
-    host_bytes = 1_200_000  # Measured on Hopper.
-
     def __init__(self, name: str, make: Callable[[], Any], action_limit: float | None) -> None:
         """`make` gives a new environment each time. `action_limit` bounds unbounded actions."""
         env = make()
+        # Measured on Hopper, and with a MuJoCo model's meshes and textures: 57 MB in the kitchen.
+        self.host_bytes = 700_000 + getattr(getattr(env.unwrapped, "model", None), "nbuffer", 0)
         low, high = starting.action_bounds(name, env.action_space)
         if action_limit is not None:
             low, high = (

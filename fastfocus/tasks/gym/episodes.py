@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from fastfocus.tasks.gym import kitchen
+
 _ENDED_EPISODES_KEPT = 2000
 
 
@@ -140,7 +142,8 @@ class Player:
                 f"{self._name} gave NaN or infinity, which ends that episode.", stacklevel=1
             )
         flag = info.get("success", info.get("is_success"))
-        success = np.nan if flag is None else float(np.all(flag))
+        if (success := kitchen.share_done(episode.env, info)) is None:
+            success = np.nan if flag is None else float(np.all(flag))
         outcome = Outcome(
             flat, reward, terminated, (broken or bool(truncated)) and not terminated, success
         )

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from fastfocus.errors import InputError, needs_extra, unknown
-from fastfocus.tasks.gym.task import GymTask
+from fastfocus.tasks.gym import kitchen
+from fastfocus.tasks.gym.task import KITCHEN, GymTask
 from fastfocus.tasks.interface import Spaces
 
 with needs_extra("gym", "Gymnasium environments"):
@@ -60,6 +61,8 @@ def spec_of(name: str) -> gymnasium.envs.registration.EnvSpec:
 
 def make(task: GymTask) -> gymnasium.Env[Any, Any]:
     spec = spec_of(task.id)
+    if task.family == KITCHEN:
+        kitchen.mend()
     try:
         with _quietly():
             options = {"disable_env_checker": True} | json.loads(task.options)
@@ -69,8 +72,6 @@ def make(task: GymTask) -> gymnasium.Env[Any, Any]:
             env.reset(seed=0)
     except Exception as error:  # Whatever the environment's own code raises.
         cause = str(error) or type(error).__name__
-        if task.id.startswith("FrankaKitchen") and isinstance(error, AssertionError):
-            cause = "Gymnasium-Robotics fails its own check of joint types on MuJoCo 4.2."
         raise InputError(f"{task.id} cannot be started: {cause}") from None
     return env
 

@@ -1,4 +1,4 @@
-"""Registered Gymnasium environments as tasks, with D4RL's names and scores for locomotion."""
+"""Registered Gymnasium environments as tasks, with D4RL's scores where it has them."""
 
 import dataclasses
 import functools
@@ -10,21 +10,21 @@ import numpy as np
 
 from fastfocus.config.settings import TaskSettings
 from fastfocus.tasks.interface import Spaces, Task
+from fastfocus.tasks.locomotion.task import SCORES
 
 # Gymnasium is optional, so the methods import it when they are called.
 if TYPE_CHECKING:
     from fastfocus.tasks.gym.env import GymEnv
 
-# The returns that D4RL scores as 0 and 100.
-LOCOMOTION = {
-    "HalfCheetah": (-280.178953, 12135.0),
-    "Hopper": (-20.272305, 3234.3),
-    "Walker2d": (1.629008, 4592.3),
+# The returns that D4RL scores as 0 and 100, by an id less its version.
+_LOCOMOTION = {name: SCORES[name.lower()] for name in ("HalfCheetah", "Hopper", "Walker2d")}
+ADROIT = {
+    "AdroitHandDoor": (-56.512833, 2880.569309),
+    "AdroitHandHammer": (-274.856578, 12794.134825),
+    "AdroitHandPen": (96.262799, 3076.833102),
+    "AdroitHandRelocate": (-6.425911, 4233.877798),
 }
-D4RL_LOCOMOTION = re.compile(
-    r"(halfcheetah|hopper|walker2d)-(random|medium|expert|medium-replay|medium-expert|full-replay)"
-    r"(?:-v2)?"
-)
+KITCHEN = "FrankaKitchen"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,13 +37,17 @@ class GymTask(Task):
     wrappers: str = "[]"
     # The size of the largest action, where the environment leaves one unbounded.
     action_limit: float | None = None
+    # An Adroit dataset's own returns for the scores 0 and 100, which suit its time limit.
+    scores: tuple[float, float] | None = dataclasses.field(default=None, compare=False)
+
+    @classmethod
+    def from_description(cls, fields: dict[str, Any]) -> "GymTask":
+        fields = fields | {"scores": tuple(fields.get("scores", ())) or None}
+        return cls(**fields)
 
     @classmethod
     def named(cls, name: str) -> "GymTask | None":
-        """By one of D4RL's locomotion names, or by an id. One with no version means the latest."""
-        if match := D4RL_LOCOMOTION.fullmatch(name):
-            (robot,) = (robot for robot in LOCOMOTION if robot.lower() == match[1])
-            return cls(name.removesuffix("-v2"), f"{robot}-v4")
+        """By its id. One with no version means the latest."""
         if importlib.util.find_spec("gymnasium"):
             from fastfocus.tasks.gym import starting
 
@@ -54,12 +58,18 @@ class GymTask(Task):
         return cls(name, name) if looks_like_id else None
 
     def describe(self) -> dict[str, Any]:
-        later = {"wrappers": "[]", "action_limit": None}
+        later = {"wrappers": "[]", "action_limit": None, "scores": None}
         return {name: x for name, x in super().describe().items() if later.get(name, "") != x}
 
+    def identity(self) -> dict[str, Any]:
+        return {name: x for name, x in self.describe().items() if name != "scores"}
+
     def named_again(self, named: Task) -> Task | None:
-        """It keeps the options that its dataset gave it."""
-        return self if named.gymnasium_id == self.id else None
+        """It keeps the options that its dataset gave it.
+
+        A stored run that has one of D4RL's names for a Gymnasium environment keeps that too.
+        """
+        return self if named.gymnasium_id == self.id or self.name != self.id else None
 
     def build_env(self, rules: TaskSettings, physics: str = "auto", threads: int = 0) -> "GymEnv":
         from fastfocus.tasks.gym import starting
@@ -80,16 +90,28 @@ class GymTask(Task):
         return self.id
 
     @property
-    def is_maze(self) -> bool:
+    def family(self) -> str:
+        return self.id.rpartition("-v")[0]
+
+    @property
+    def maze_reward(self) -> float | None:
         """Gymnasium-Robotics' mazes count, unless their reward is dense."""
         dense = "dense" in (self.id + self.options).lower()
-        return bool(re.match("(Ant|Point)Maze", self.id)) and not dense
+        return 0.0 if re.match("(Ant|Point)Maze", self.id) and not dense else None
 
     def idle_reward(self, rewards: np.ndarray | None) -> float | None:
         return None if self.score_range() else super().idle_reward(rewards)
 
     def score_range(self) -> tuple[float, float] | None:
-        return LOCOMOTION.get(self.id.rpartition("-v")[0])
+        return self.scores or (_LOCOMOTION | ADROIT).get(self.family)
+
+    @property
+    def known_by_score(self) -> bool:
+        return self.family in (KITCHEN, *ADROIT)
+
+    def score(self, episode_return: float, success: float = 0.0) -> float | None:
+        """In the kitchen it is the percentage of subtasks done, whatever the reward counts."""
+        return 100 * success if self.family == KITCHEN else super().score(episode_return)
 
     def with_action_limit(self, limit: float) -> "GymTask":
         return dataclasses.replace(self, action_limit=self.action_limit or limit)

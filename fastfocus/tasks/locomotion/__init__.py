@@ -1,0 +1,1 @@
+"""D4RL's HalfCheetah, Hopper and Walker2d, on both engines."""
