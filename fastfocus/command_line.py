@@ -1,8 +1,10 @@
 """What the commands share: parsing, and ending with one clear message."""
 
+import atexit
 import dataclasses
 import errno
 import functools
+import gc
 import importlib
 import inspect
 import math
@@ -177,11 +179,19 @@ def given_settings(settings: Config, argv: Sequence[str]) -> dict[str, Any]:
     }
 
 
+def _collect_less_garbage() -> None:
+    """For a process of our own. Collecting is otherwise a sixth of importing, tracing and exit."""
+    gc.set_threshold(30_000)
+    atexit.register(gc.freeze)
+
+
 def command(main: Callable[[list[str]], object]) -> Callable[..., int]:
     """Adds --import to `main`, and an exit status. A mistake gets a message and no traceback."""
 
     @functools.wraps(main)
     def guarded(argv: Sequence[str] | None = None) -> int:
+        if argv is None:
+            _collect_less_garbage()
         try:
             words = sys.argv[1:] if argv is None else argv
             imports, others = _taken(words, lambda name: name == "import")

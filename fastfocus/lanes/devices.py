@@ -9,7 +9,7 @@ import jax
 
 from fastfocus import blocks
 from fastfocus.config.options import Options
-from fastfocus.files import cache_folder, is_writable
+from fastfocus.lanes import program_cache
 
 
 def bind_address(coordinator: str) -> str:
@@ -37,10 +37,7 @@ def prepare(options: Options) -> None:
     if not chosen and jax.config.jax_num_cpu_devices < 0:  # type: ignore[attr-defined]
         with contextlib.suppress(RuntimeError):  # JAX is already in use, on the devices it has.
             jax.config.update("jax_num_cpu_devices", blocks.cores())
-    compiled = cache_folder() / "compiled"
-    if jax.config.jax_compilation_cache_dir is None and is_writable(compiled):  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(compiled))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+    program_cache.turn_on()
     if options.coordinator and not jax.distributed.is_initialized():
         jax.config.update("jax_enable_preemption_service", False)  # It would take over SIGTERM.
         jax.distributed.initialize(
