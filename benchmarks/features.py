@@ -121,6 +121,7 @@ def main_job(out: Path) -> Iterator[Result]:
         "evaluation.final_episodes": 1,
         "focus.samples": 512,
     }
+    online = first_update | {"online.warmup": 8, "online.steps": 16, "task.episode_steps": 5}
     cases = [
         ("`train --seeds 16`, cold", as_command("train", [], {"seeds": 16, "out": "main"}), 0),
         ("the same again, finished", as_command("train", [], {"seeds": 16, "out": "main"}), 0),
@@ -128,6 +129,14 @@ def main_job(out: Path) -> Iterator[Result]:
             "a second start: one update, evaluated and audited",
             as_command("train", [], first_update),
             0,
+        ),
+        *(
+            (
+                f"up to the first online update, {name}",
+                as_command("train", [], online | {"out": name}),
+                0,
+            )
+            for name in ("compiling", "cached")
         ),
         ("`--help`", as_command("train", ["--help"], {}), 0),
         ("refusing `--seeds 0`", as_command("train", [], {"seeds": 0}), 2),

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 Result = dict[str, Any]
 Name = TypeVar("Name")
@@ -56,6 +57,14 @@ def matrix_ceiling() -> float:
     size = 2048
     matrix, product = jnp.ones((size, size)), jax.jit(jnp.matmul)
     return 2 * size**3 / min(timed(lambda: product(matrix, matrix)) for _ in range(10))
+
+
+def random_batch(rows: int, **more: tuple[int, ...]) -> dict[str, jax.Array]:
+    """For a peer's learner, with the ant's sizes. `more` has the shapes of other fields."""
+    vectors = {"observations": (29,), "next_observations": (29,), "actions": (8,)}
+    shapes = {**vectors, "rewards": (), "masks": (), **more}
+    random = np.random.default_rng(0)
+    return jax.device_put({x: random.random((rows, *own), np.float32) for x, own in shapes.items()})
 
 
 def show(result: Result, as_json: bool) -> None:

@@ -7,10 +7,12 @@ from typing import Literal
 
 import tyro
 from features import features, main_job
+from fql_peer import PRESETS
 from measuring import USEFUL_FLOP, Record, Result, run_script
 
 Group = Literal[
     "paper",
+    "peers",
     "lanes",
     "learners",
     "mixing",
@@ -31,6 +33,8 @@ class Arguments:
     only: tuple[Group, ...] = ()
     # A checkout of WSRL to time beside ours; see wsrl_peer.py.
     wsrl: Path | None = None
+    # A checkout of FQL's repository, for its IQL, ReBRAC and FQL; see fql_peer.py.
+    fql: Path | None = None
     # The folder for results.json and results.md.
     out: Path = Path("runs/benchmarks")
 
@@ -62,6 +66,17 @@ def paper(wsrl: Path | None) -> Iterator[Result]:
             }
 
 
+def peers(checkout: Path | None) -> Iterator[Result]:
+    """Pretraining, at each preset's size."""
+    for name, preset in PRESETS.items():
+        flags = "--checkout", checkout, "--learner", name
+        theirs = checkout and run_script("fql_peer.py", *flags)["lane_steps_per_second"]
+        for seeds in (1, 4):
+            rate = learner(preset, "offline", seeds)["lane_steps_per_second"]
+            row = {"learner": name, "seeds": seeds, "lane-updates/s": rate}
+            yield row | {"the peer's updates/s": theirs, "times the peer": theirs and rate / theirs}
+
+
 def lanes() -> Iterator[Result]:
     for seeds in (1, 2, 16, 256):
         rates = {
@@ -74,13 +89,11 @@ def lanes() -> Iterator[Result]:
 
 def learners() -> Iterator[Result]:
     for preset, phase in (
-        ("road", "offline"),
         ("road", "online"),
         ("calql", "online"),
         ("rlpd", "online"),
         ("wsrl-locomotion", "offline"),
-        *((name, phase) for name in ("rebrac", "fql") for phase in ("offline", "online")),
-        ("pex", "online"),
+        *((name, "online") for name in ("rebrac", "fql", "pex")),
     ):
         result = learner(preset, phase, 2, "--mixing", "fixed:0.5")
         yield {"preset": preset, "phase": phase, "lane-steps/s": result["lane_steps_per_second"]}
@@ -136,6 +149,7 @@ def checkpoints() -> Iterator[Result]:
 def main(arguments: Arguments) -> None:
     groups: dict[str, Callable[[], Iterator[Result]]] = {
         "paper": lambda: paper(arguments.wsrl),
+        "peers": lambda: peers(arguments.fql),
         "lanes": lanes,
         "learners": learners,
         "mixing": lambda: iter(run_script("mixing.py")["rows"]),

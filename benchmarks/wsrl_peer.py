@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 import jax
-import numpy as np
 import tyro
-from measuring import Result, show, steady_rate
+from measuring import Result, random_batch, show, steady_rate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,18 +37,7 @@ def measure(arguments: Arguments) -> Result:
     settings.update({"critic_ensemble_size": 10, "critic_subsample_size": 2})
     for network in (settings.critic_network_kwargs, settings.policy_network_kwargs):
         network.use_layer_norm = True
-    random, rows = np.random.default_rng(0), 1024 if online else 256
-    widths = {
-        "observations": (29,),
-        "next_observations": (29,),
-        "actions": (8,),
-        "rewards": (),
-        "masks": (),
-        "mc_returns": (),
-    }
-    batch = jax.device_put(
-        {key: random.random((rows, *width), np.float32) for key, width in widths.items()}
-    )
+    batch = random_batch(1024 if online else 256, mc_returns=())
     kind = importlib.import_module("wsrl.agents").agents["sac" if online else "calql"]
     agent = kind.create(
         jax.random.PRNGKey(0), batch["observations"], batch["actions"], encoder_def=None, **settings
