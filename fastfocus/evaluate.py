@@ -29,6 +29,8 @@ class Arguments:
     seeds: tuple[int, ...] = ()
     # Also write the first policy's first episode as a 3D replay.
     replay: bool = False
+    # Also write a GIF of each policy's first episode, for the first seed. `report` plays them.
+    video: bool = False
     # The folder for the results. None names one under RUN/evaluations.
     out: Path | None = None
     # Print nothing but errors.

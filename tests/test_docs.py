@@ -41,8 +41,7 @@ def test_the_learners_tutorial(td3bc, capsys):
     for module, arguments in others:
         small = ["--config", str(TINY), "--dataset", str(SAMPLE)] * (module is train)
         assert module.main([*arguments, *small]) == 0
-    exec("\n".join(EXAMPLES["own-learner.md"]), {})
-    assert "TD3+BC minus Cal-QL: " in capsys.readouterr().out
+    assert "\nTD3+BC,antmaze-umaze," in Path("comparison/against-baseline.csv").read_text()
     assert len(save("own-learner.md").read_text().splitlines()) <= 80
     (fork,) = fastfocus.Run("runs/alphas").forks()
     assert set(fork.mixing["offline_sweep"]) == {"agent.alpha=0.1", "agent.alpha=2.5"}

@@ -14,7 +14,7 @@ from fastfocus.config.checking import check, fork_steps
 from fastfocus.config.declaring import MAX_COUNT
 from fastfocus.config.loading import flatten, override
 from fastfocus.config.options import Options
-from fastfocus.config.settings import Config, Definition, Focus
+from fastfocus.config.settings import Config, Focus
 from fastfocus.datasets.dataset import Dataset
 from fastfocus.errors import InputError
 from fastfocus.files import short_hash
@@ -33,7 +33,7 @@ from fastfocus.runs.pooling import agree, grouped
 from fastfocus.runs.snapshots import Snapshot, Source
 from fastfocus.runs.tables import AUDIT_FIGURES, Row, as_arrays, write_csv
 from fastfocus.scheduling import ranking_stability
-from fastfocus.scheduling.audit import Auditor, audit_rows
+from fastfocus.scheduling.audit import Auditor
 from fastfocus.scheduling.data_needs import require_order
 from fastfocus.scheduling.evaluation import Evaluator
 from fastfocus.scheduling.job import Job
@@ -60,9 +60,10 @@ class _Finding:
     target: Audit
     footprint_ends: np.ndarray
     cv_ends: np.ndarray
+    sums: np.ndarray
 
-    def head_rows(self, definition: Definition) -> list[Row]:
-        rows = audit_rows(self.snapshot, self.audit, definition)
+    def head_rows(self, auditor: Auditor) -> list[Row]:
+        rows = auditor.table_rows(self.snapshot, self.sums)
         for head, row in enumerate(rows):
             row["footprint_low"], row["footprint_high"] = self.footprint_ends[:, head]
             row["cv"], row["cv_low"], row["cv_high"] = self.audit.cv, *self.cv_ends
@@ -84,7 +85,8 @@ def _findings(auditor: Auditor, saved: Sequence[Snapshot]) -> Iterator[_Finding]
         sums = auditor.sums(layout, models, len(wave))
         targets = auditor.audit(layout, models, len(wave), target=True)
         for each, own, target in zip(wave, sums, targets, strict=True):
-            yield _Finding(each, Audit.of(own, auditor.rows), target, *intervals(own, auditor.rows))
+            ends = intervals(own, auditor.rows)
+            yield _Finding(each, Audit.of(own, auditor.rows), target, *ends, own)
 
 
 def _evaluations(job: Job, sources: Sequence[Source]) -> dict[Snapshot, Row]:
@@ -205,7 +207,9 @@ def audit_checkpoints(
 
     def publish(name: str, rows: list[Row]) -> None:
         with output.writing(subject) as scratch:
-            columns = sorted(rows[0], key=lambda column: column == "offline_sweep")
+            columns = sorted(
+                rows[0], key=lambda column: column in ("offline_sweep", "margin_error")
+            )
             write_csv(scratch / name, columns, rows)
 
     heads: list[Row] = []
@@ -228,7 +232,7 @@ def audit_checkpoints(
                     run_of[finding.snapshot],
                     measure.sample(evaluations[finding.snapshot]),
                 )
-                heads += [row | run for row in finding.head_rows(auditor.definition)]
+                heads += [row | run for row in finding.head_rows(auditor)]
                 table.append(run | finding.table_row(measure.name, result))
                 show(len(table))
         for part in _by_offline_sweep(display, table):

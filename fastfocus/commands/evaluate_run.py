@@ -29,6 +29,8 @@ from fastfocus.scheduling.job import Job
 from fastfocus.scheduling.sources import config_of, policies, task_of
 from fastfocus.tasks.interface import Drawing, Task
 
+_MOST_VIDEOS = 12
+
 
 @dataclasses.dataclass(frozen=True)
 class EvaluationResult:
@@ -38,20 +40,20 @@ class EvaluationResult:
     # (policies, episodes)
     success: np.ndarray
     returns: np.ndarray
+    # The GIFs that `video` asked for.
+    videos: list[Path]
+
+
+def _policy_name(lane: Lane) -> str:
+    online = lane.phase == "online"
+    parts = (f"from {lane.checkpoint}", *lane.variant[1:]) if online else ["pretrained"]
+    return ", ".join(filter(None, (lane.offline_sweep, *parts)))
 
 
 def _sheet(task: Task, rows: Sequence[Row]) -> Sheet:
     measure, groups = Measure.of(task, rows), collections.defaultdict(list)
     for row in rows:
-        lane = Lane.of(row)
-        name = (
-            "pretrained"
-            if lane.phase == "offline"
-            else ", ".join(filter(None, (f"from {lane.checkpoint}", *lane.variant[1:])))
-        )
-        groups[", ".join(filter(None, (lane.offline_sweep, name))), row["step"]].append(
-            measure.sample(row)
-        )
+        groups[_policy_name(Lane.of(row)), row["step"]].append(measure.sample(row))
     table = [
         {
             "policy": name,
@@ -68,8 +70,18 @@ def _sheet(task: Task, rows: Sequence[Row]) -> Sheet:
 
 def _write_replay(drawing: Drawing, outcome: Outcome, path: Path) -> None:
     assert outcome.goals is not None
-    positions = outcome.trace[0, : outcome.steps[0, 0] + 1, 0]
+    positions = outcome.trace[0, : outcome.steps[0, 0] + 1, 0, : drawing.frame_size]
     path.write_text(drawing.replay_page(positions, outcome.goals[0, 0]), encoding="utf-8")
+
+
+def _write_video(task: Task, outcome: Outcome, index: int, row: Row, path: Path) -> None:
+    from fastfocus.reporting import video
+
+    seen = outcome.trace[index, : outcome.steps[index, 0] + 1, 0]
+    scene = task.scene(seen, None if outcome.goals is None else outcome.goals[index, 0])
+    lane = Lane.of(row)
+    caption = f"seed {lane.seed}, {_policy_name(lane)}, at step {row['step']:,}"
+    video.write(scene, path, caption, lane.offline_sweep)
 
 
 def evaluate_run(
@@ -81,6 +93,7 @@ def evaluate_run(
     checkpoints: Sequence[int | str] = (),
     seeds: Sequence[int] = (),
     replay: bool = False,
+    video: bool = False,
     out: str | os.PathLike[str] | None = None,
     quiet: bool = False,
 ) -> EvaluationResult:
@@ -104,7 +117,7 @@ def evaluate_run(
         raise InputError(f"{path} has no policy of seed {min(missing)}.")
     saved = [each for each in saved if not seeds or each.lane.seed in seeds]
     task = task_of(source, env)
-    task.require(replay=replay, physics=physics == "mjx")
+    task.require(replay=replay, video=video, physics=physics == "mjx")
     parent = source.path / "evaluations" if source.run else Path("runs")
     asked: list[Any] = [
         task.identity(),
@@ -113,9 +126,12 @@ def evaluate_run(
     asked += [each for each in (task.code(), given) if each]
     name = f"{config.physics}-{config.evaluation.episodes}-{short_hash(asked)}"
     output, display = Output(out or parent / name, "evaluate"), Display(quiet)
-    output.require_free("evaluations.csv", *["replay.html"] * replay)
+    first_seed = min(each.lane.seed for each in saved)
+    filmed = [(x.lane, x.step) for x in saved if video and x.lane.seed == first_seed]
+    films = {key: f"{key[0]}_step-{key[1]}.gif" for key in filmed[-_MOST_VIDEOS:]}
+    output.require_free("evaluations.csv", *["replay.html"] * replay, *films.values())
     folder, drawing = output.folder, task.drawing if replay else None
-    evaluator = Evaluator(Job(config, task), drawing.frame_size if drawing else 0)
+    evaluator = Evaluator(Job(config, task), whole_trace=replay or video)
     rows: list[Row] = []
     outcomes = []
     with (
@@ -128,6 +144,9 @@ def evaluate_run(
         ):
             if drawing and not rows:
                 _write_replay(drawing, outcome, scratch / "replay.html")
+            for index, row in enumerate(own):
+                if film := films.get((Lane.of(row), row["step"])):
+                    _write_video(task, outcome, index, row, scratch / film)
             rows += own
             outcomes.append((outcome.success, outcome.returns))
             show(len(rows))
@@ -135,7 +154,8 @@ def evaluate_run(
     display.console.print(_sheet(task, rows))
     if replay:
         display.say(f"The first episode of {saved[0].lane}: {folder / 'replay.html'}")
+    for file in (videos := [folder / film for film in films.values()]):
+        display.say(f"Video: {file}")
     display.say(f"Written to {folder}")
-    return EvaluationResult(
-        folder, as_arrays(rows), *map(np.concatenate, zip(*outcomes, strict=True))
-    )
+    success, returns = map(np.concatenate, zip(*outcomes, strict=True))
+    return EvaluationResult(folder, as_arrays(rows), success, returns, videos)

@@ -99,6 +99,8 @@ def check(config: Config) -> Config:
         )
     if online.penalty and "penalty" not in agent.online_settings():
         raise InputError(f"online.penalty needs agent.kind calql or cql; {agent.kind} has none.")
+    if not config.label.isprintable():
+        raise InputError(f"A label must be one line of printable text, not {config.label!r}.")
     if config.first_seed + config.seeds > MAX_COUNT:
         raise InputError(f"The last seed must be below {MAX_COUNT:,}.")
     _check_pools(config)

@@ -25,7 +25,7 @@ class Affects(enum.Enum):
     MEASUREMENT = enum.auto()
     # Which lanes a run has and how often they log, but not what any lane does.
     SELECTION = enum.auto()
-    # Nothing: it says where the task, the data or the other settings came from.
+    # Nothing: it names the method, or says where the task, data or other settings came from.
     LABELS = enum.auto()
 
 

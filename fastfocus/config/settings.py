@@ -172,6 +172,8 @@ class Config:
     # A file (.hdf5 or .npz), minari:ID, or `d4rl` or `ogbench` for the task's file in that
     # library's own folder. None generates the data.
     dataset: str | None = declare(None, LABELS)
+    # The method's name in reports. Runs with different labels are never pooled.
+    label: str = declare("", LABELS)
     # auto is MuJoCo's C engine on a CPU and MJX on an accelerator.
     physics: Physics = declare("auto", FINE_TUNING, needs=needs.ENGINE)
     # Pretraining steps to fine-tune from, or `all`. Empty means the last.

@@ -19,6 +19,8 @@ class Episodes(flax.struct.PyTreeNode):
     states: EnvState
     # Sums of the environment's own rewards. NaN for an episode that broke the simulator.
     returns: jax.Array
+    # The same, discounted as the learner's targets are.
+    discounted: jax.Array
     # (time, TRACED_EPISODES, traced): the start of each observation of the first few episodes.
     trace: jax.Array
     # For a policy that draws noise even when it does not explore.
@@ -44,9 +46,15 @@ class EvaluationLoop:
         return Episodes(
             states.replace(truncated=states.truncated | ~wanted),
             jnp.zeros(self.episodes),
+            jnp.zeros(self.episodes),
             jax.lax.broadcast(seen, [self.env.episode_steps + 1]),
             jax.random.fold_in(key, MAX_COUNT),  # No episode has this number.
         )
+
+    def predicted(self, first: Episodes, model: Model) -> jax.Array:
+        """The heads' mean Q for the first action of each episode."""
+        seen = first.states.observation
+        return model.q(seen, model.act(seen, jax.random.fold_in(first.key, 0))).mean(0)
 
     def chunk(self, now: Episodes, model: Model, first: jax.Array, count: jax.Array) -> Episodes:
         def going(carry: tuple[jax.Array, Episodes]) -> jax.Array:
@@ -58,10 +66,11 @@ class EvaluationLoop:
             actions = model.act(now.states.observation, jax.random.fold_in(now.key, time))
             states = jax.vmap(self.env.step)(now.states, actions, active)
             trace = now.trace.at[time + 1].set(states.observation[:TRACED_EPISODES, : self.traced])
-            returns = now.returns + jnp.where(active, states.reward, 0)
+            rewards = jnp.where(active, states.reward, 0)
             return time + 1, Episodes(
                 states.replace(truncated=states.truncated | states.broken),
-                jnp.where(states.broken, jnp.nan, returns),
+                jnp.where(states.broken, jnp.nan, now.returns + rewards),
+                now.discounted + model.learner.settings.discount**time * rewards,
                 trace,
                 now.key,
             )

@@ -11,6 +11,7 @@ from fastfocus.reporting.style import (
     COLOURS,
     METRIC_NAMES,
     THIN_LINES,
+    Look,
     band,
     panels,
     step_axis,
@@ -33,9 +34,9 @@ def heterogeneity(results: Results) -> Figure:
             own = [each.get(seed, np.nan) for each in values]
             axes.plot(steps, own, ".-", color=colour, alpha=0.2, linewidth=0.5, markersize=3)
         step_axis(axes, "Checkpoint (offline updates)")
-    band(left, steps, [mean_of_finite(each.values()).within(0, np.inf) for each in cvs], COLOURS[1])
+    band(left, steps, [mean_of_finite(each.values()).within(0, np.inf) for each in cvs], Look.of(1))
     band(
-        right, steps, [results.measure.estimate(list(each.values())) for each in scores], COLOURS[0]
+        right, steps, [results.measure.estimate(list(each.values())) for each in scores], Look.of(0)
     )
     for level, name in ((NO_SIGNAL, " no signal\n below"), (STRONG, " strong\n above")):
         left.axhline(level, color="grey", linestyle=":", linewidth=0.8)

@@ -11,13 +11,13 @@ from fastfocus.reporting.display import counted
 from fastfocus.reporting.measures import FAILED_NOTE
 from fastfocus.reporting.results import Results, mean_of_finite
 from fastfocus.reporting.sheet import Sheet, over_seeds
+from fastfocus.reporting.style import METRIC_NAMES
 from fastfocus.reporting.summaries import offline_sweep, summary
 from fastfocus.runs.folder import CURVES, Run
 from fastfocus.runs.pooling import Stored
 
 # Enough for the ten rules of ROAD's table. The report has the rest.
 _MOST_VARIANTS = 10
-_TITLES = {"success": "Success rate", "score": "Normalised score", "return": "Return"}
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:
@@ -102,7 +102,7 @@ def closing(run: Run) -> str:
     ]
     return "\n".join(
         [
-            f"\n{_TITLES[results.metric]}: {over}",
+            f"\n{METRIC_NAMES[results.metric]}: {over}",
             *answer,
             *remarks,
             "",

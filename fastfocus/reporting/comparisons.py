@@ -48,8 +48,15 @@ def transfer_table(results: Results, burn_in: int) -> Sheet | None:
                 "CV": mean_of_finite(
                     cv[seed] for seed in results.final(variant) if seed in cv
                 ).value,
-                **{name: measure.estimate(samples) for name, samples in metrics.items()},
-                "Final IQM": measure.estimate(metrics["Final"], statistics.interquartile_mean),
+                **{
+                    name: measure.estimate(own)
+                    if name in ("AUC", "Final")
+                    else statistics.over_seeds(own, measure.is_rate)
+                    for name, own in metrics.items()
+                },
+                "Final IQM": statistics.over_seeds(
+                    metrics["Final"], measure.is_rate, statistics.interquartile_mean
+                ),
                 "at step": results.last_step(variant),
                 "seeds": len(metrics["Final"]),
                 "failed": len(results.failures(variant)),
@@ -66,7 +73,7 @@ def transfer_table(results: Results, burn_in: int) -> Sheet | None:
     return Sheet("transfer", title, rows, note, styles, results.definition) if rows else None
 
 
-def _comparable(results: Results, variant: Variant, other: Variant) -> bool:
+def comparable(results: Results, variant: Variant, other: Variant) -> bool:
     """Two variants are compared only at one step."""
     return variant != other and results.last_step(variant) == results.last_step(other) > 0
 
@@ -78,7 +85,7 @@ def _pairs(results: Results, variant: Variant, other: Variant) -> int:
 def against_all(results: Results, burn_in: int) -> Sheet | None:
     rows: list[Row] = []
     for variant in results.variants:
-        if _comparable(results, variant, baseline := variant._replace(pool="all")):
+        if comparable(results, variant, baseline := variant._replace(pool="all")):
             own, theirs = (transfers(results, each, burn_in) for each in (variant, baseline))
             changes = {name: results.measure.difference(own[name], theirs[name]) for name in own}
             counts = {
@@ -100,11 +107,11 @@ def _mixing_rows(results: Results, road: Variant, rivals: list[Variant]) -> list
         variant: round(float(np.mean([each.value for each in finals[variant].values()])), 9)
         for variant in rivals
         if variant.mixing.partition(":")[0] in ("none", "fixed")
-        and _comparable(results, variant, road)
+        and comparable(results, variant, road)
     }
     best, rows = max(means.values(), default=None), []
     for variant in rivals:
-        compared = _comparable(results, variant, road)
+        compared = comparable(results, variant, road)
         rows.append(
             {
                 "rule": results.label(variant),

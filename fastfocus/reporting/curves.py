@@ -13,9 +13,10 @@ from fastfocus.reporting.results import Curves, Results
 from fastfocus.reporting.sheet import over_seeds
 from fastfocus.reporting.statistics import Sample
 from fastfocus.reporting.style import (
-    COLOURS,
     METRIC_NAMES,
+    MOST_LINES,
     THIN_LINES,
+    Look,
     band,
     label_rows,
     legend,
@@ -28,8 +29,6 @@ from fastfocus.runs.lane import Lane, Variant
 
 _RATIO_POINTS = 20
 _MOST_PANELS = 23
-_STYLES = ("-", "--", ":", "-.")
-_MOST_LINES = len(COLOURS) * len(_STYLES)
 # By the panel's title, then by the line's label.
 Facets = dict[str, dict[str, Variant]]
 
@@ -56,7 +55,7 @@ def facets(results: Results, variants: Sequence[Variant]) -> Facets:
         title = ", ".join(
             words(variant, name) for name in Variant._fields if name != line and counts[name] > 1
         )
-        if (title in found or len(found) < _MOST_PANELS) and len(found[title]) < _MOST_LINES:
+        if (title in found or len(found) < _MOST_PANELS) and len(found[title]) < MOST_LINES:
             found[title][words(variant, line)] = variant
     return found
 
@@ -76,27 +75,26 @@ def _smoothed(curve: dict[int, Sample], window: int) -> dict[int, Sample]:
     }
 
 
-def _draw(
+def draw(
     axes: Axes,
     curves: Curves,
     estimate: Callable[..., statistics.Estimate],
     alone: bool,
-    colour: str,
+    look: Look,
     label: str | None,
-    style: str = "-",
 ) -> None:
     if alone and len(curves) > 1:
         for curve in list(curves.values())[:THIN_LINES]:
             axes.plot(
                 list(curve),
                 [each.value for each in curve.values()],
-                color=colour,
+                color=look.colour,
                 alpha=0.2,
                 linewidth=0.5,
             )
     steps = sorted({step for curve in curves.values() for step in curve})
     points = [estimate([own[step] for own in curves.values() if step in own]) for step in steps]
-    band(axes, steps, points, colour, label=label, linestyle=style)
+    band(axes, steps, points, look, label=label)
 
 
 def _draw_facets(
@@ -104,25 +102,19 @@ def _draw_facets(
     groups: Facets,
     curves: Callable[[Variant], Curves],
     estimate: Callable[..., statistics.Estimate],
+    look_of: Callable[[Variant], Look | None],
 ) -> None:
+    """With several panels a line's label stands for several methods, and so has its own look."""
     labels = list(dict.fromkeys(label for lines in groups.values() for label in lines))
     for panel, (title, lines) in zip(axes, groups.items(), strict=True):
         for label, variant in lines.items():
-            turn, colour = divmod(labels.index(label) % _MOST_LINES, len(COLOURS))
-            _draw(
-                panel,
-                curves(variant),
-                estimate,
-                len(lines) == 1,
-                COLOURS[colour],
-                label,
-                _STYLES[turn],
-            )
+            look = (len(groups) == 1 and look_of(variant)) or Look.of(labels.index(label))
+            draw(panel, curves(variant), estimate, len(lines) == 1, look, label)
         panel.set_title(title or "Fine-tuning")
         step_axis(panel, "Online steps")
 
 
-def _from_the_start(results: Results, smooth: int, variant: Variant | None) -> Curves:
+def from_the_start(results: Results, smooth: int, variant: Variant | None) -> Curves:
     """A fine-tuning curve begins with the evaluation of its checkpoint."""
     start = results.start(variant) if variant else {}
     return {
@@ -140,17 +132,23 @@ def of_run(each: Sequence[Results], smooth: int = 1) -> Figure:
     variants = [None, *first.variants[:_MOST_PANELS]]
     figure, axes = panels(len(variants), sharey=True)
     for panel, variant in zip(axes, variants, strict=True):
-        for number, results in enumerate(each[:_MOST_LINES]):
-            turn, colour = divmod(number, len(COLOURS))
-            look = COLOURS[colour], results.offline_sweep or "not swept", _STYLES[turn]
-            own = _from_the_start(results, smooth, variant)
-            _draw(panel, own, results.measure.estimate, False, *look)
+        for number, results in enumerate(each[:MOST_LINES]):
+            look = (len(variants) <= 2 and results.looks.get(variants[-1])) or Look.of(number)
+            own = from_the_start(results, smooth, variant)
+            draw(
+                panel,
+                own,
+                results.measure.estimate,
+                False,
+                look,
+                results.offline_sweep or "not swept",
+            )
         panel.set_title(f"Fine-tuning: {first.label(variant)}" if variant else "Pretraining")
         step_axis(panel, "Online steps" if variant else "Offline updates")
     label_rows(axes, METRIC_NAMES[first.metric])
     over = over_seeds({len(results.seeds) for results in each}, "mean and 95% interval")
-    left_out = f"; {_MOST_LINES} of {len(each):,} values" * (len(each) > _MOST_LINES)
-    figure.suptitle(f"{first.runs[0].manifest.task.name}: {over}{left_out}", fontsize=9)
+    left_out = f"; {MOST_LINES} of {len(each):,} values" * (len(each) > MOST_LINES)
+    figure.suptitle(f"{first.manifest.task.name}: {over}{left_out}", fontsize=9)
     legend(figure, axes)
     return figure
 
@@ -161,17 +159,17 @@ def overview(results: Results, smooth: int = 1) -> Figure:
     groups = facets(results, results.variants)
     figure, axes = panels(1 + len(groups), sharey=True)
 
-    curves = functools.partial(_from_the_start, results, smooth)
-    _draw(axes[0], curves(None), results.measure.estimate, True, "#444444", None)
+    curves = functools.partial(from_the_start, results, smooth)
+    draw(axes[0], curves(None), results.measure.estimate, True, Look("#444444"), None)
     axes[0].set_title("Pretraining")
     axes[0].set_xlim(0, 1.04 * max([1, *(max(own) for own in results.curves(None).values())]))
     step_axis(axes[0], "Offline updates")
-    _draw_facets(axes[1:], groups, curves, results.measure.estimate)
+    _draw_facets(axes[1:], groups, curves, results.measure.estimate, results.looks.get)
     label_rows(axes, METRIC_NAMES[results.metric])
     if results.metric == "success":
         axes[0].set_ylim(-0.03, 1.03)
     over = _heading(results, groups, len(results.variants))
-    figure.suptitle(f"{results.runs[0].manifest.task.name}: {over}", fontsize=9)
+    figure.suptitle(f"{results.manifest.task.name}: {over}", fontsize=9)
     legend(figure, axes)
     return figure
 
@@ -179,7 +177,7 @@ def overview(results: Results, smooth: int = 1) -> Figure:
 def ratio_curves(results: Results) -> dict[Variant, Curves]:
     """Each lane's mean offline share in equal stretches of time, for the rules that vary it."""
     pulls: dict[Lane, list[tuple[int, float]]] = collections.defaultdict(list)
-    for row in results.tables["mixing"]:
+    for row in results.rows("mixing"):
         if row["mixing"].partition(":")[0] not in ("none", "fixed"):
             pulls[Lane.of(row)].append((row["step"], row["share"]))
     online = results.config.online
@@ -207,6 +205,7 @@ def ratios(results: Results, curves: dict[Variant, Curves]) -> Figure:
         groups,
         curves.__getitem__,
         lambda samples: statistics.over_seeds(samples, is_rate=True),
+        results.looks.get,
     )
     label_rows(axes, "Offline share of the batch")
     axes[0].set_ylim(bottom=0)

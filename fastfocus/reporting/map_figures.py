@@ -19,7 +19,7 @@ PANELS = 24
 def paths(results: Results, drawing: Drawing) -> Figure:
     """The first episodes of each seed's last evaluation, whatever their outcome."""
     groups = collections.defaultdict(list)
-    for row in sorted(results.tables["paths"], key=lambda row: (row["episode"], row["seed"])):
+    for row in sorted(results.rows("paths"), key=lambda row: (row["episode"], row["seed"])):
         online = row["phase"] == "online"
         variant = Lane.of(row).variant if online else None
         if row["step"] == results.last_step(variant):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from fastfocus.reporting import statistics
 from fastfocus.reporting.statistics import Estimate, Sample
@@ -51,13 +51,14 @@ class Measure:
         spread = row["return_std"] if _is_number(row["return_std"]) else 0.0
         return Sample(row[self.name], row["episodes"], self.slope * spread)
 
-    def estimate(
-        self, samples: Sequence[Sample], how: Callable[..., Estimate] = statistics.mean
-    ) -> Estimate:
-        return statistics.over_seeds(samples, self.is_rate, how)
+    def estimate(self, samples: Sequence[Sample]) -> Estimate:
+        """Of the mean over seeds."""
+        if self.is_rate:
+            return statistics.success_rate(samples)
+        return statistics.over_seeds(samples, is_rate=False)
 
     def difference(self, samples: Mapping[int, Sample], baseline: Mapping[int, Sample]) -> Estimate:
-        return statistics.paired(samples, baseline, self.is_rate)
+        return statistics.paired(samples, baseline, self.is_rate).estimate
 
 
 def _is_number(value: float | None) -> bool:

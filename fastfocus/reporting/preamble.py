@@ -17,7 +17,7 @@ from fastfocus.tasks.defaults import for_task
 _FULL_PRESET = {"quick": "paper", "small": "paper"}
 
 
-def _shown(value: object) -> str:
+def shown(value: object) -> str:
     return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
@@ -53,7 +53,7 @@ def departures(manifest: Manifest) -> list[str]:
     published = published if task.maze_reward is None else for_task(published, task)
     ours, theirs = map(_protocol, (config, canonical(published.config())))
     found = [
-        f"{key}={_shown(ours[key])} ({_shown(theirs[key])})".replace(" ", "\N{NO-BREAK SPACE}")
+        f"{key}={shown(ours[key])} ({shown(theirs[key])})".replace(" ", "\N{NO-BREAK SPACE}")
         for key in differences(ours, theirs)
         if key in ours and key in theirs
     ]

@@ -1,27 +1,26 @@
 """The rows of runs that share a protocol, arranged by variant and seed."""
 
 import collections
-import dataclasses
 import functools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any
 
 from fastfocus.config.settings import Config
 from fastfocus.focus.footprints import Audit
 from fastfocus.reporting import statistics
 from fastfocus.reporting.measures import Measure
 from fastfocus.reporting.statistics import Estimate, Sample
-from fastfocus.runs.folder import Run, lengths
+from fastfocus.runs.folder import Manifest, Run, lengths
 from fastfocus.runs.lane import Lane, Variant
 from fastfocus.runs.pooling import Stored
-from fastfocus.runs.tables import COLUMNS, Row
+from fastfocus.runs.tables import Row
 
 # By seed, then by step.
 Curves = dict[int, dict[int, Sample]]
-_LANE_TABLES = tuple(name for name in COLUMNS if name != "audit")
 
 
-def _variant_of(lane: Lane) -> Variant | None:
+def variant_of(lane: Lane) -> Variant | None:
     return lane.variant if lane.phase == "online" else None
 
 
@@ -35,61 +34,60 @@ def _lanes_of(run: Run, offline_sweep: str) -> list[Lane]:
     return [lane for lane in lanes if lane.offline_sweep == offline_sweep]
 
 
-def _rows_of(stored: Stored, offline_sweep: str) -> dict[str, list[Row]]:
-    """That column is then left empty, so that a seed and a variant name a lane."""
-    blank = {"offline_sweep": ""}
-    return {
-        name: [row | blank for row in rows if row["offline_sweep"] == offline_sweep]
-        for name, rows in stored.tables.items()
-    }
-
-
-@dataclasses.dataclass(frozen=True)
 class Results:
-    """Where a method takes a variant, None stands for pretraining."""
+    """Where a method takes a variant, None stands for pretraining.
 
-    runs: tuple[Run, ...]
-    tables: dict[str, list[Row]]
-    # Fine-tuning lanes that more than one of the runs holds.
-    repeated: int
-    # The values of --offline.sweep that all its lanes were pretrained with.
-    offline_sweep: str = ""
+    Where runs overlap, the one that got furthest is used; of equals, the first.
+    """
+
+    def __init__(self, group: Sequence[Stored], offline_sweep: str = "") -> None:
+        self.group, self.runs = group, tuple(each.run for each in group)
+        # The values of --offline.sweep that all its lanes were pretrained with.
+        self.offline_sweep = offline_sweep
+        self.rows = functools.cache(self._rows)
+        # A report gives each variant the look of its method, so that it is the same everywhere.
+        self.looks: dict[Variant | None, Any] = {}
 
     @classmethod
     def by_offline_sweep(cls, group: Sequence[Stored]) -> list["Results"]:
         """One for each value of --offline.sweep that has results. With no sweep, just one."""
-        rows = (row for each in group for row in each.tables["evaluations"])
+        rows = (row for each in group for row in each.rows("evaluations"))
         points = dict.fromkeys(row["offline_sweep"] for row in rows) or [""]
-        return [cls.merged(group, point) for point in points]
+        return [cls(group, point) for point in points]
 
-    @classmethod
-    def merged(cls, group: Sequence[Stored], offline_sweep: str = "") -> "Results":
-        """Where runs overlap, the one that got furthest is used; of equals, the first."""
-        runs = [each.run for each in group]
-        read = [_rows_of(each, offline_sweep) for each in group]
-        owner: dict[Hashable, int] = {}
-        reach: dict[Hashable, int] = {}
-        for index, tables in enumerate(read):
-            for row in tables["evaluations"]:
-                if row["step"] > reach.get(_unit(row), -1):
-                    owner[_unit(row)], reach[_unit(row)] = index, row["step"]
-        merged: dict[str, list[Row]] = {name: [] for name in COLUMNS}
-        audited: dict[Hashable, int] = {}
-        for index, tables in enumerate(read):
-            merged["audit"] += [
-                row for row in tables["audit"] if audited.setdefault(_unit(row), index) == index
-            ]
-            for name in _LANE_TABLES:
-                merged[name] += [
-                    row for row in tables[name] if owner.setdefault(_unit(row), index) == index
-                ]
-        held = collections.Counter(lane for run in runs for lane in _lanes_of(run, offline_sweep))
-        return cls(
-            tuple(runs),
-            merged,
-            sum(count > 1 for lane, count in held.items() if lane.phase == "online"),
-            offline_sweep,
-        )
+    def _of_each_run(self, *asked: Any) -> Iterator[tuple[int, Row]]:
+        """The column `offline_sweep` is left empty, so that a seed and a variant name a lane."""
+        for index, stored in enumerate(self.group):
+            for row in stored.rows(*asked):
+                if row["offline_sweep"] == self.offline_sweep:
+                    yield index, row | {"offline_sweep": ""} if self.offline_sweep else row
+
+    @functools.cached_property
+    def _owners(self) -> dict[Hashable, int]:
+        owners, reach = dict[Hashable, int](), dict[Hashable, int]()
+        for index, row in self._of_each_run("evaluations"):
+            if row["step"] > reach.get(unit := _unit(row), -1):
+                owners[unit], reach[unit] = index, row["step"]
+        return owners
+
+    def _rows(self, name: str, *unless: tuple[str, str]) -> list[Row]:
+        """Of one table, with each lane once. See `Table.read` for `unless`."""
+        rows = self._of_each_run(name, *unless)
+        if len(self.group) == 1:
+            return [row for _, row in rows]
+        owners = {} if name == "audit" else dict(self._owners)
+        return [row for index, row in rows if owners.setdefault(_unit(row), index) == index]
+
+    @property
+    def repeated(self) -> int:
+        """Fine-tuning lanes that more than one of the runs holds."""
+        lanes = (lane for run in self.runs for lane in _lanes_of(run, self.offline_sweep))
+        held = collections.Counter(lane for lane in lanes if lane.phase == "online")
+        return sum(count > 1 for count in held.values())
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.runs[0].manifest
 
     @property
     def config(self) -> Config:
@@ -99,10 +97,14 @@ class Results:
     def definition(self) -> str:
         return self.config.focus.definition if self.config.heads else ""
 
+    @property
+    def sound_evaluations(self) -> list[Row]:
+        return [row for row in self.rows("evaluations") if not self._turned_nan(row)]
+
     @functools.cached_property
     def measure(self) -> Measure:
-        sound = [row for row in self.tables["evaluations"] if not self._turned_nan(row)]
-        return Measure.of(self.runs[0].manifest.task, sound)
+        """A report sets it to one that all the results on a task share."""
+        return Measure.of(self.manifest.task, self.sound_evaluations)
 
     @property
     def metric(self) -> str:
@@ -113,7 +115,7 @@ class Results:
         found = collections.defaultdict(set)
         for run in self.runs:
             for lane in _lanes_of(run, self.offline_sweep):
-                found[_variant_of(lane)].add(lane.seed)
+                found[variant_of(lane)].add(lane.seed)
         return {variant: sorted(seeds) for variant, seeds in found.items()}
 
     def planned(self, variant: Variant | None) -> list[int]:
@@ -131,8 +133,8 @@ class Results:
     @functools.cached_property
     def _by_step(self) -> dict[Variant | None, dict[int, dict[int, Sample]]]:
         found: dict[Variant | None, dict[int, dict[int, Sample]]] = collections.defaultdict(dict)
-        for row in sorted(self.tables["evaluations"], key=lambda row: (row["step"], row["seed"])):
-            at_step = found[_variant_of(Lane.of(row))].setdefault(row["step"], {})
+        for row in sorted(self.rows("evaluations"), key=lambda row: (row["step"], row["seed"])):
+            at_step = found[variant_of(Lane.of(row))].setdefault(row["step"], {})
             at_step[row["seed"]] = self.measure.sample(row, self._turned_nan(row))
         return found
 
@@ -160,6 +162,11 @@ class Results:
         ends, steps = {each[name] for each in self._lengths}, self._by_step[variant]
         return max(steps, key=lambda step: (step in ends, len(steps[step]), step), default=0)
 
+    def has_ended(self, variant: Variant | None) -> bool:
+        """Whether its `last_step` is the end of a run, and not a step on the way."""
+        name, step = "online.steps" if variant else "offline.steps", self.last_step(variant)
+        return bool(self.at(variant, step)) and any(each[name] == step for each in self._lengths)
+
     def final(self, variant: Variant | None) -> dict[int, Sample]:
         return self.at(variant, self.last_step(variant))
 
@@ -182,7 +189,9 @@ class Results:
     @functools.cached_property
     def audits(self) -> dict[tuple[int, int], Audit]:
         """By (seed, step)."""
-        return Audit.from_rows(self.tables["audit"], "seed", "step")
+        found = Audit.from_rows(self.rows("audit"), "seed", "step")
+        # A run that is still going may have written only some of a checkpoint's heads.
+        return {key: audit for key, audit in found.items() if len(audit.gap) >= self.config.heads}
 
     @functools.cached_property
     def _cvs(self) -> dict[int, dict[int, float]]:
@@ -195,13 +204,17 @@ class Results:
         """By seed."""
         return self._cvs[step]
 
+    @property
+    def unhealthy_rows(self) -> list[Row]:
+        """Of training.csv. They are much quicker to read than all of it."""
+        return self.rows("training", ("health", "ok"))
+
     @functools.cached_property
-    def _flags(self) -> dict[Lane, dict[str, int]]:
+    def flags(self) -> dict[Lane, dict[str, int]]:
         """The step at which each lane first had each kind of ill health."""
         found: dict[Lane, dict[str, int]] = collections.defaultdict(dict)
-        for row in sorted(self.tables["training"], key=lambda row: row["step"]):
-            if row["health"] != "ok":
-                found[Lane.of(row)].setdefault(row["health"], row["step"])
+        for row in sorted(self.unhealthy_rows, key=lambda row: row["step"]):
+            found[Lane.of(row)].setdefault(row["health"], row["step"])
         return dict(found)
 
     def _health(self, lane: Lane, step: int) -> str | None:
@@ -210,19 +223,19 @@ class Results:
         had = {
             health
             for each, until in stages
-            for health, first in self._flags.get(each, {}).items()
+            for health, first in self.flags.get(each, {}).items()
             if first <= (until or 0)
         }
         return "nan" if "nan" in had else next(iter(had), None)
 
     def _turned_nan(self, row: Row) -> bool:
-        return bool(self._flags) and self._health(Lane.of(row), row["step"]) == "nan"
+        return bool(self.flags) and self._health(Lane.of(row), row["step"]) == "nan"
 
     @functools.cached_property
     def _failures(self) -> dict[Variant | None, dict[int, str]]:
         broken = {
             (Lane.of(row), row["step"])
-            for row in self.tables["evaluations"]
+            for row in self.rows("evaluations")
             if row["return"] is None or not math.isfinite(row["return"])
         }
         found: dict[Variant | None, dict[int, str]] = collections.defaultdict(dict)

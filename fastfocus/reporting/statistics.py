@@ -8,7 +8,9 @@ import numpy as np
 import scipy.special
 from numpy.typing import ArrayLike
 
-_Z = 1.959963984540054
+Z = 1.959963984540054
+# With more, a collapse of one seed in five goes unseen less than one time in ten.
+FEW_SEEDS = 10
 
 
 class Estimate(NamedTuple):
@@ -62,24 +64,33 @@ class Sample(NamedTuple):
         if not trials:
             return value, value
         if not is_rate:
-            reach = _Z * self.spread / math.sqrt(trials)
+            reach = Z * self.spread / math.sqrt(trials)
             return value - reach, value + reach
-        prior = _Z**2 / trials
+        prior = Z**2 / trials
         reach = math.sqrt(prior * max(value * (1 - value), 0) + prior**2 / 4)
         return (value + prior / 2 - reach) / (1 + prior), (value + prior / 2 + reach) / (1 + prior)
 
 
-def _around(centre: float, error: float, freedom: int) -> Estimate:
+def _around(centre: float, error: float, freedom: float) -> Estimate:
     reach = scipy.special.stdtrit(freedom, 0.975) * error
     return Estimate(float(centre), float(centre - reach), float(centre + reach))
 
 
 def mean(values: ArrayLike) -> Estimate:
     """With Student's t interval."""
-    values = np.asarray(values, float)
-    if len(values) < 2:
-        return Estimate(float(values[0]) if len(values) else np.nan, np.nan, np.nan)
-    return _around(values.mean(), values.std(ddof=1) / np.sqrt(len(values)), len(values) - 1)
+    numbers = np.asarray(values, float).tolist()
+    return _around(*_centre_and_error(numbers), len(numbers) - 1)
+
+
+def with_a_collapse(estimate: Estimate, lowest: float, seeds: int) -> Estimate:
+    """For a success rate, which the seeds that were run put at `lowest` or more.
+
+    A few seeds often all escape a collapse that strikes one in five. So their interval reaches down
+    to what one more seed, with no success, would give.
+    """
+    if seeds > FEW_SEEDS:
+        return estimate
+    return estimate.widened(lowest * seeds / (seeds + 1), estimate.high)
 
 
 def over_seeds(
@@ -92,22 +103,73 @@ def over_seeds(
     return estimate.within(0, 1) if is_rate else estimate
 
 
+def success_rate(samples: Sequence[Sample]) -> Estimate:
+    lowest, _ = Sample.mean_of(samples).ends(is_rate=True)
+    return with_a_collapse(over_seeds(samples, is_rate=True), max(lowest, 0), len(samples))
+
+
+class Difference(NamedTuple):
+    estimate: Estimate
+    # The smallest true difference whose interval would leave out 0 four times in five.
+    resolvable: float
+
+
+def _difference(
+    value: float, error: float, freedom: float, sides: Sequence[Sequence[Sample]], is_rate: bool
+) -> Difference:
+    """Never narrower than the sides' trials allow, by Newcombe's combination of their ends."""
+    own, theirs = map(Sample.mean_of, sides)
+    (own_low, own_high), (their_low, their_high) = own.ends(is_rate), theirs.ends(is_rate)
+    below = math.hypot(own.value - own_low, their_high - theirs.value)
+    above = math.hypot(own_high - own.value, theirs.value - their_low)
+    estimate = _around(value, error, freedom).widened(value - below, value + above)
+    resolvable = np.maximum(
+        scipy.special.stdtrit(freedom, [0.975, 0.8]).sum() * error,
+        (1 + scipy.special.ndtri(0.8) / Z) * (below + above) / 2,
+    )
+    return Difference(estimate.within(-1, 1) if is_rate else estimate, float(resolvable))
+
+
+def _centre_and_error(values: Sequence[float]) -> tuple[float, float]:
+    """The mean and its standard error, each NaN if there are too few values."""
+    error = np.std(values, ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+    return float(np.mean(values)) if len(values) else math.nan, float(error)
+
+
 def paired(
     samples: Mapping[int, Sample], baseline: Mapping[int, Sample], is_rate: bool
-) -> Estimate:
-    """The mean difference, over the seeds that both have.
-
-    It is never narrower than the two sides' trials allow, by Newcombe's combination of their ends.
-    """
+) -> Difference:
+    """The mean difference over the seeds that both have, for lanes that share their pretraining."""
     seeds = [seed for seed in samples if seed in baseline]
-    estimate = mean([samples[seed].value - baseline[seed].value for seed in seeds])
-    own, theirs = (Sample.mean_of([side[seed] for seed in seeds]) for side in (samples, baseline))
-    (own_low, own_high), (their_low, their_high) = own.ends(is_rate), theirs.ends(is_rate)
-    estimate = estimate.widened(
-        estimate.value - math.hypot(own.value - own_low, their_high - theirs.value),
-        estimate.value + math.hypot(own_high - own.value, theirs.value - their_low),
+    sides = [[side[seed] for seed in seeds] for side in (samples, baseline)]
+    changes = [own.value - theirs.value for own, theirs in zip(*sides, strict=True)]
+    return _difference(*_centre_and_error(changes), len(seeds) - 1, sides, is_rate)
+
+
+def unpaired(
+    samples: Mapping[int, Sample], baseline: Mapping[int, Sample], is_rate: bool
+) -> Difference:
+    """The difference of two means, with Welch's interval."""
+    sides = [list(side.values()) for side in (samples, baseline)]
+    means, errors = np.transpose([_centre_and_error([x.value for x in own]) for own in sides])
+    error, freedom = math.hypot(*errors), min(map(len, sides)) - 1.0
+    if error > 0:
+        freedom = 1 / ((errors / error) ** 4 / [len(own) - 1 for own in sides]).sum()
+    return _difference(means[0] - means[1], error, freedom, sides, is_rate)
+
+
+def slope(points: Sequence[np.ndarray]) -> Estimate:
+    """Of a least-squares line through each seed's points of (x, y), with a jackknife over seeds."""
+    if not points:
+        return Estimate(math.nan, math.nan, math.nan)
+    sums = np.array(
+        [[len(x), x.sum(), y.sum(), x @ x, x @ y] for x, y in map(np.transpose, points)]
     )
-    return estimate.within(-1, 1) if is_rate else estimate
+    count, x, y, xx, xy = np.vstack([sums.sum(0), sums.sum(0) - sums]).T
+    spread = count * xx - x * x
+    whole, *others = (count * xy - x * y) / np.where(spread > 1e-9 * count * xx, spread, np.nan)
+    error = math.sqrt((len(others) - 1) * np.var(others)) if len(others) > 3 else math.nan
+    return _around(whole, error, len(others) - 1)
 
 
 def share(flags: Sequence[Sequence[float]]) -> Estimate:

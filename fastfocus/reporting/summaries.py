@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from fastfocus.reporting import statistics
 from fastfocus.reporting.measures import FAILED_NOTE
 from fastfocus.reporting.results import Results, mean_of_finite
 from fastfocus.reporting.sheet import INTERVAL_NOTE, Sheet
@@ -16,7 +17,7 @@ def _styles(results: Results) -> dict[str, str]:
     return {"pretrained": style, "fine-tuned": style, "audit CV": ".3f"} | changes
 
 
-def _variants(results: Results) -> list[Variant | None]:
+def variants_or_pretraining(results: Results) -> list[Variant | None]:
     """Pretraining stands in where there is no fine-tuning."""
     return [*results.variants] if results.variants else [None]
 
@@ -45,7 +46,7 @@ def _summary_row(results: Results, variant: Variant | None) -> Row:
 
 
 def summary(results: Results) -> Sheet:
-    rows = [_summary_row(results, variant) for variant in _variants(results)]
+    rows = [_summary_row(results, variant) for variant in variants_or_pretraining(results)]
     note = INTERVAL_NOTE
     if any(not row["failed"].startswith("0 ") for row in rows):
         note += f" Failed lanes (NaN, or Q far out of range) are counted. {FAILED_NOTE}"
@@ -55,7 +56,7 @@ def summary(results: Results) -> Sheet:
 
 def each_seed(results: Results) -> Sheet:
     rows = []
-    for variant in _variants(results):
+    for variant in variants_or_pretraining(results):
         checkpoint = variant.checkpoint if variant else results.last_step(None)
         before, final = results.at(None, checkpoint), results.final(variant)
         for seed in results.planned(variant):
@@ -73,21 +74,22 @@ def each_seed(results: Results) -> Sheet:
 
 
 def offline_sweep(each: Sequence[Results]) -> Sheet:
-    """A row for each value of --offline.sweep and each variant, paired with the first value."""
+    """A row for each value of --offline.sweep and each variant, beside the first value."""
     first, rows = each[0], []
     for results in each:
-        for variant in _variants(results):
+        for variant in variants_or_pretraining(results):
             row: Row = {"pretrained with": results.offline_sweep or "not swept"}
             compared = results is not first and results.last_step(variant) == first.last_step(
                 variant
             )
-            difference = results.measure.difference(results.final(variant), first.final(variant))
+            finals = results.final(variant), first.final(variant)
+            difference = statistics.unpaired(*finals, results.measure.is_rate).estimate
             rows.append(
                 row
                 | _summary_row(results, variant)
                 | {"minus the first": difference if compared else None}
             )
-    note = f"{INTERVAL_NOTE} The last column is of final results, paired by seed."
+    note = f"{INTERVAL_NOTE} The last column is of final results, with Welch's interval."
     styles = _styles(first) | {"minus the first": f"+{first.measure.style}"}
     title = f"{first.metric.capitalize()} for each value of the pretraining sweep"
     return Sheet("offline-sweep", title, rows, note, styles, first.definition)

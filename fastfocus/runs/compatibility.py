@@ -117,12 +117,13 @@ class Request:
     resume: bool = False
 
     def as_meant_for(self, run: Run) -> Manifest:
-        """What it leaves open stays as in a stored run: what is `auto`, and format 1's defaults.
+        """What it leaves open stays as in a stored run: `auto`, the label, format 1's defaults.
 
         So does the code of the pretraining, if none is left to do.
         """
         old, wanted = run.manifest, self.manifest
         kept = {name: x for name, x in flatten(old.config).items() if name in self.automatic}
+        kept["label"] = wanted.config.label or old.config.label
         if old.first_format == 1:
             kept |= {key: x for key, x in FORMAT_1_SETTINGS.items() if key not in self.stated}
         if not old.sources and run.has_pretrained(wanted.config.offline.steps):
@@ -175,12 +176,15 @@ def _with_these_settings(parent: Path, label: str, request: Request) -> list[Run
         if re.fullmatch(r"-[0-9a-f]{8}(-\d+-\d+)?", path.name.removeprefix(label)):
             with contextlib.suppress(InputError):  # A damaged run is no reason to stop another.
                 old = (run := Run(path)).manifest
-                if old.data and not _obstacles(old, request.as_meant_for(run)):
+                wanted = request.as_meant_for(run)
+                named_alike = old.config.label in ("", wanted.config.label)
+                if old.data and named_alike and not _obstacles(old, wanted):
                     found.append(run)
 
     def progress(run: Run) -> list[int]:
-        finished = lengths(request.manifest.config) in run.manifest.finished_at
-        return [finished, *lengths(run.config).values()]
+        wanted = request.manifest.config
+        finished = lengths(wanted) in run.manifest.finished_at
+        return [run.config.label == wanted.label, finished, *lengths(run.config).values()]
 
     return sorted(found, key=progress, reverse=True)
 

@@ -25,7 +25,7 @@ from fastfocus.tasks.registry import from_description
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-FORMAT = 4
+FORMAT = 5
 MANIFEST = "manifest.json"
 GENERATED_DATA = "generated-data.hdf5"
 GIVEN_DATA = "given-data.npz"
@@ -169,6 +169,13 @@ class Run:
     def name(self) -> str:
         return self.path.resolve().name
 
+    @property
+    def label(self) -> str:
+        """A fork that has none goes by that of the run that it was forked from."""
+        parents = (Run(self.locate(path)) for path in self.manifest.parents)
+        others = (each for each in parents if each.exists and not each.manifest.sources)
+        return self.config.label or next((each.config.label for each in others), "")
+
     def write(self, manifest: Manifest) -> None:
         with replacing(self.path / MANIFEST) as scratch:
             scratch.write_text(manifest.to_json())
@@ -207,8 +214,8 @@ class Run:
         extra = self.manifest.learner.metrics if name == "training" else ()
         return Table(self.path, name, self.manifest.finished, extra)
 
-    def rows(self, name: str) -> list[Row]:
-        rows = self.table(name).read()
+    def rows(self, name: str, unless: tuple[str, str] | None = None) -> list[Row]:
+        rows = self.table(name).read(unless=unless)
         if self._lanes is None:
             return rows
         offline, online = self.config.offline.steps, self.config.online.steps

@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 # Settings whose default is not what format 1 did.
 FORMAT_1_SETTINGS = {"focus.definition": "equations"}
 # Columns that earlier formats' tables lack, and what each of their rows would hold.
-ADDED_COLUMNS = {"definition": "equations", "return_std": "", "offline_sweep": ""}
+ADDED_COLUMNS = {"definition": "equations"} | dict.fromkeys(
+    "return_std offline_sweep length q_start discounted_return margin_error training_episodes "
+    "training_success training_return".split(),
+    "",
+)
 
 # Format 1 recorded no code. These are the first hashes that were recorded, and that code gives
 # format 1's numbers bit for bit. They are history: do not update them.

@@ -1,9 +1,8 @@
 """Which runs' lanes may be pooled in one table. Results that differ are never merged."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,9 +10,10 @@ from fastfocus.runs import code
 from fastfocus.runs.compatibility import differences, protocol, same_pretraining
 from fastfocus.runs.folder import Manifest, Run
 from fastfocus.runs.lane import Lane
-from fastfocus.runs.tables import COLUMNS, Row
 
 Item = TypeVar("Item")
+# Numbers that show which weights a lane had at a step.
+Traces = dict[tuple[Lane, int, Hashable], list[float | None]]
 # Lanes that are laid out in another way round differently.
 _ROUNDING = 1e-3
 
@@ -36,28 +36,34 @@ def agree(one: Sequence[float | None], other: Sequence[float | None]) -> bool:
     )
 
 
-@dataclasses.dataclass(frozen=True)
 class Stored:
-    """A run with its tables, which are read once."""
+    """A run with its tables. Each is read once, when it is first asked for."""
 
-    run: Run
-
-    @functools.cached_property
-    def tables(self) -> dict[str, list[Row]]:
-        return {name: self.run.rows(name) for name in COLUMNS}
+    def __init__(self, run: Run) -> None:
+        self.run, self.rows = run, functools.cache(run.rows)
 
     @functools.cached_property
-    def traces(self) -> dict[tuple[Lane, int, Hashable], list[float | None]]:
-        """Numbers that show which weights a lane had at a step.
+    def protocol(self) -> dict[str, Any]:
+        return protocol(self.run.manifest) | ({"label": x} if (x := self.run.label) else {})
 
-        A checkpoint is known by its audit, since each of its forks scores it anew.
-        """
-        found: dict[tuple[Lane, int, Hashable], list[float | None]] = {}
-        for row in self.tables["audit"]:
-            found[Lane.of(row), row["step"], row["head"]] = [row["footprint"]]
-        for row in self.tables["training"]:
+    @functools.cached_property
+    def lanes(self) -> set[Lane]:
+        return {lane for wave in self.run.manifest.waves.values() for lane in wave}
+
+    @functools.cached_property
+    def audit_traces(self) -> Traces:
+        """A checkpoint is known by its audit, since each of its forks scores it anew."""
+        return {
+            (Lane.of(row), row["step"], row["head"]): [row["footprint"]]
+            for row in self.rows("audit")
+        }
+
+    @functools.cached_property
+    def lane_traces(self) -> Traces:
+        found: Traces = {}
+        for row in self.rows("training"):
             found[Lane.of(row), row["step"], "training"] = [row["q"], row["td_loss"]]
-        for row in self.tables["evaluations"]:
+        for row in self.rows("evaluations"):
             if row["phase"] == "online":
                 what = "evaluation", row["episodes"]
                 found[Lane.of(row), row["step"], what] = [row["success"], row["return"]]
@@ -76,16 +82,20 @@ def _from_other_files(one: Manifest, other: Manifest) -> bool:
 
 
 def _clash(one: Stored, other: Stored) -> str | None:
-    for key, values in one.traces.items():
-        if key in other.traces and not agree(values, other.traces[key]):
-            return f"{key[0]} has other results at step {key[1]:,} than in {other.run.name}"
+    pairs = [(one.audit_traces, other.audit_traces)]
+    if one.lanes & other.lanes:
+        pairs.append((one.lane_traces, other.lane_traces))
+    for own, theirs in pairs:
+        for key, values in own.items():
+            if key in theirs and not agree(values, theirs[key]):
+                return f"{key[0]} has other results at step {key[1]:,} than in {other.run.name}"
     return None
 
 
 def reasons_apart(stored: Stored, group: Sequence[Stored]) -> list[str]:
     """Why a run's lanes cannot be pooled with those of a group of runs. Empty if they can."""
     manifest, others = stored.run.manifest, [each.run.manifest for each in group]
-    own, theirs = protocol(manifest), protocol(others[0])
+    own, theirs = stored.protocol, group[0].protocol
     changed = differences(own, theirs)
     found = [f"{key} is {own.get(key)}, not {theirs.get(key)}" for key in changed]
     if parts := [part for each in others for part in code.conflicts(manifest.code, each.code)]:

@@ -28,7 +28,15 @@ _FIRST_COLUMNS = {
     "training": (*_LANE, *METRICS, "health"),
     "paths": (*_LANE, "episode", "success", "x", "y"),
 }
-COLUMNS = {name: (*own, "offline_sweep") for name, own in _FIRST_COLUMNS.items()}
+_LAST_COLUMNS = {
+    "evaluations": ("length", "q_start", "discounted_return"),
+    "audit": ("margin_error",),
+    "training": ("training_episodes", "training_success", "training_return"),
+}
+COLUMNS = {
+    name: (*own, "offline_sweep", *_LAST_COLUMNS.get(name, ()))
+    for name, own in _FIRST_COLUMNS.items()
+}
 _TEXT = (
     "offline_sweep",
     "phase",
@@ -41,7 +49,7 @@ _TEXT = (
     "y",
     "definition",
 )
-_WHOLE = ("seed", "checkpoint", "step", "episodes", "episode", "head")
+_WHOLE = ("seed", "checkpoint", "step", "episodes", "episode", "head", "training_episodes")
 
 
 csv.field_size_limit(2**31 - 1)  # The path of a long episode is one cell.
@@ -121,7 +129,9 @@ class Table:
             row |= {key: float("nan") for key in AUDIT_FIGURES if row[key] is None}
         return row
 
-    def _stored(self, certain: bool = False) -> tuple[list[str], list[tuple[list[str], Row]]]:
+    def _stored(
+        self, certain: bool = False, unless: tuple[str, str] | None = None
+    ) -> tuple[list[str], list[tuple[list[str], Row]]]:
         """The header, and each row as its cells and as values."""
         text = read_text(self.path)
         reader = csv.reader(io.StringIO(text))
@@ -132,8 +142,11 @@ class Table:
             raise self._fault(1, cause if mark else f"it has no column '{lacking[0]}'")
         # A last line with no newline may be whole, or may have been cut anywhere.
         doubtful = 0 if self._finished or text.endswith("\n") else text.count("\n") + 1
+        column, skipped = (header.index(unless[0]), unless[1]) if unless else (0, None)
         try:
             for cells in reader:
+                if len(cells) == len(header) and cells[column] == skipped:
+                    continue
                 if any(map(str.strip, cells)) and not (certain and reader.line_num == doubtful):
                     found.append((cells, self._row(header, cells)))
         except (ValueError, csv.Error) as error:
@@ -141,9 +154,12 @@ class Table:
                 raise self._fault(reader.line_num, str(error)) from None
         return header, found
 
-    def read(self, certain: bool = False) -> list[Row]:
-        """`certain` leaves out a last row whose last cell a crash may have cut."""
-        return [row for _, row in self._stored(certain)[1]] if self.path.exists() else []
+    def read(self, certain: bool = False, unless: tuple[str, str] | None = None) -> list[Row]:
+        """`certain` leaves out a last row whose last cell a crash may have cut.
+
+        `unless` is a column and a text. Rows that have it there are skipped, which is quick.
+        """
+        return [row for _, row in self._stored(certain, unless)[1]] if self.path.exists() else []
 
     def _ends_with_newline(self) -> bool:
         with self.path.open("rb") as file:

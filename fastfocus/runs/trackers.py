@@ -16,8 +16,8 @@ from fastfocus.runs.tables import COLUMNS, Row
 # (table, rows)
 Tracker = Callable[[str, Sequence[Row]], None]
 LOGGED = {
-    "evaluations": ("success", "return", "score"),
-    "training": METRICS,
+    "evaluations": ("success", "return", "score", "length", "q_start", "discounted_return"),
+    "training": (*METRICS, "training_success", "training_return"),
     "mixing": ("ratio", "share", "reward"),
 }
 

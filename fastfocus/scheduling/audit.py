@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from fastfocus.agents.model import Model
-from fastfocus.config.settings import Definition
 from fastfocus.focus.footprints import GROUPS, Audit, calibration_rows
+from fastfocus.focus.margins import margin_errors
 from fastfocus.lanes.budget import layer_widths
 from fastfocus.lanes.layout import Layout
 from fastfocus.loop.audit import AuditLoop
@@ -51,17 +51,19 @@ class Auditor:
     ) -> Iterator[tuple[Layout, Sequence[Snapshot], Model]]:
         return self.job.restored(saved, self.working_bytes)
 
-
-def audit_rows(snapshot: Snapshot, audit: Audit, definition: Definition) -> list[Row]:
-    values = np.transpose([getattr(audit, name) for name in AUDIT_FIGURES]).tolist()
-    return [
-        {
-            "seed": snapshot.lane.seed,
-            "step": snapshot.step,
-            "head": head,
-            **dict(zip(AUDIT_FIGURES, own, strict=True)),
-            "definition": definition,
-            "offline_sweep": snapshot.lane.offline_sweep,
-        }
-        for head, own in enumerate(values)
-    ]
+    def table_rows(self, snapshot: Snapshot, sums: np.ndarray) -> list[Row]:
+        """audit.csv's, from one lane's `sums`."""
+        audit, errors = Audit.of(sums, self.rows), margin_errors(sums, self.rows).tolist()
+        values = np.transpose([getattr(audit, name) for name in AUDIT_FIGURES]).tolist()
+        return [
+            {
+                "seed": snapshot.lane.seed,
+                "step": snapshot.step,
+                "head": head,
+                **dict(zip(AUDIT_FIGURES, own, strict=True)),
+                "definition": self.definition,
+                "offline_sweep": snapshot.lane.offline_sweep,
+                "margin_error": None if np.isnan(error) else error,
+            }
+            for head, (own, error) in enumerate(zip(values, errors, strict=True))
+        ]

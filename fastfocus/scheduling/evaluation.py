@@ -28,18 +28,22 @@ class Outcome:
     steps: np.ndarray
     trace: np.ndarray
     goals: np.ndarray | None
+    # What the critic predicted at the start, and what came of it in Q's units. The second needs
+    # the reward transform, so it is None in a job that has no data.
+    predicted: np.ndarray
+    discounted: np.ndarray | None
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluator:
     job: Job
-    # In a task that has a drawing, how many numbers of each observation to record: x and y, for
-    # paths.
-    traced: int = 2
+    # Record whole observations. Otherwise only x and y are, for a task's drawing of paths.
+    whole_trace: bool = False
 
     def loop(self, layout: Layout, episodes: int) -> EvaluationLoop:
-        traced = self.traced * bool(self.job.task.drawing)
-        return EvaluationLoop(self.job.env_for(layout), episodes, traced)
+        job = self.job
+        traced = job.env.observation_size if self.whole_trace else 2 * bool(job.task.drawing)
+        return EvaluationLoop(job.env_for(layout), episodes, traced)
 
     def play(
         self,
@@ -60,6 +64,7 @@ class Evaluator:
             np.arange(layout.width) < count,
         )
         now = start(*layout.put(lanes), np.int32(stream))
+        predicted = layout.get(layout.compile(loop.predicted, 2)(now, models), count)
         for first, length in pieces(self.job.env.episode_steps, self.job.stopper.check):
             now = finished(chunk(now, models, first, length))
             if np.logical_or(
@@ -72,7 +77,20 @@ class Evaluator:
         )
         # An environment may speak of success only when it happens.
         success = success if np.isnan(success).all() else np.nan_to_num(success)
-        return Outcome(success, returns, lengths, trace, goals)
+        discounted, terminated = layout.get((now.discounted, now.states.terminated), count)
+        discounted = self._in_q_units(discounted, terminated, lengths)
+        return Outcome(success, returns, lengths, trace, goals, predicted, discounted)
+
+    def _in_q_units(
+        self, discounted: np.ndarray, terminated: np.ndarray, lengths: np.ndarray
+    ) -> np.ndarray | None:
+        """An episode that timed out goes on as the data's returns do: see `Rewards.floor`."""
+        if not hasattr(self.job, "rewards"):
+            return None
+        rewards = self.job.rewards
+        later = rewards.discount**lengths
+        biases = rewards.bias * (1 - later) / (1 - rewards.discount)
+        return rewards.scale * discounted + biases + ~terminated * later * rewards.floor
 
     def play_saved(
         self,
@@ -96,6 +114,11 @@ class Evaluator:
         )
         episodes = outcome.success.shape[1]
         spreads = outcome.returns.std(1, np.float64, ddof=int(episodes > 1)).tolist()
+        means = {
+            "length": outcome.steps,
+            "q_start": outcome.predicted,
+            "discounted_return": outcome.discounted,
+        }
         return [
             lane.columns
             | {
@@ -105,9 +128,10 @@ class Evaluator:
                 "return": mean,
                 "score": task.score(mean, success),
                 "return_std": spread if episodes > 1 else None,
+                **{name: x[index].mean(dtype=float) for name, x in means.items() if x is not None},
             }
-            for lane, step, success, mean, spread in zip(
-                lanes, steps, successes, returns, spreads, strict=True
+            for index, (lane, step, success, mean, spread) in enumerate(
+                zip(lanes, steps, successes, returns, spreads, strict=True)
             )
         ]
 

@@ -36,7 +36,8 @@ from fastfocus.tasks.interface import Task
 
 def _choices(sources: Sequence[Source], changes: Mapping[str, Any], task: Task | None) -> Choices:
     swept = [text for source in sources if source.run for text in source.run.config.offline.sweep]
-    fresh = {"checkpoints": (), "sweep": (), "offline.sweep": tuple(dict.fromkeys(swept))}
+    fresh = {"checkpoints": (), "sweep": (), "label": ""}
+    fresh["offline.sweep"] = tuple(dict.fromkeys(swept))
     return dataclasses.replace(choices_for(sources[0], task).inheriting(fresh), given=changes)
 
 

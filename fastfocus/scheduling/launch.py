@@ -108,6 +108,11 @@ def execute(controls: Controls, work: Work) -> Run:
             _work_on(job, work, manifest, plan)
     else:
         display.say("This run is finished; nothing is redone.")
+        if (label := manifest.config.label) != run.config.label:
+            with _owning(run, request, manifest):
+                named = dataclasses.replace(run.config, label=label)
+                _write(run, dataclasses.replace(run.manifest, config=named))
+            display.say(f"Its label is now '{label}'.")
         if lengths(manifest.config) != lengths(run.config):
             display.say("It has since been made longer. These are its results at this length.")
             run = run.as_it_was(manifest.config)

@@ -13,6 +13,7 @@ from fastfocus.config.checking import kept_steps
 from fastfocus.lanes.layout import Layout, stack
 from fastfocus.loop.offline import OfflineLoop
 from fastfocus.runs.lane import Lane
+from fastfocus.runs.tables import Row
 from fastfocus.scheduling.job import Job, knobs_of
 from fastfocus.scheduling.waves import Schedule
 
@@ -62,6 +63,10 @@ class OfflinePhase:
         dataset = self.job.rows.on(self.layout)
         learner, metrics = self._chunk(state.learner, *inputs, np.int32(count), dataset)
         return OfflineState(learner), metrics
+
+    def episode_columns(self, state: OfflineState, step: int) -> list[Row]:
+        """Pretraining plays no episode."""
+        return [{} for _ in self.lanes]
 
     def lowered(self, dataset: Any) -> Any:
         """The program of `advance`, for a dataset of these shapes."""

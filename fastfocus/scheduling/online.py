@@ -23,6 +23,7 @@ from fastfocus.runs.lane import Lane
 from fastfocus.runs.tables import Row
 from fastfocus.scheduling.audit import Auditor
 from fastfocus.scheduling.job import Job, knobs_of
+from fastfocus.scheduling.training_episodes import ended_episodes
 from fastfocus.scheduling.waves import Schedule
 from fastfocus.transitions import Batch, Rewards
 
@@ -178,6 +179,9 @@ class OnlinePhase:
             masks[due] = list(self._choose(step, {index: audits[index] for index in due}).values())
             state = state.replace(pool=layout.put(masks))
         return state, state.metrics
+
+    def episode_columns(self, state: OnlineState, step: int) -> list[Row]:
+        return ended_episodes(self.job, self.layout, state.buffer, len(self.lanes), step)
 
     def _choose(self, step: int, audits: Mapping[int, Audit]) -> dict[int, np.ndarray]:
         """The pools of the lanes at these indices, which are logged too."""

@@ -9,7 +9,7 @@ from fastfocus.randomness import Stream
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.snapshots import Snapshot
 from fastfocus.runs.tables import Row
-from fastfocus.scheduling.audit import Auditor, audit_rows
+from fastfocus.scheduling.audit import Auditor
 from fastfocus.scheduling.evaluation import Evaluator, path_rows
 from fastfocus.scheduling.job import Job
 from fastfocus.scheduling.offline import OfflinePhase
@@ -59,9 +59,8 @@ def audit(job: Job, saved: Sequence[Snapshot], as_pretrained: Job | None = None)
     with job.display.progress("Auditing", len(lacking), "checkpoints") as show:
         show(done)
         for layout, wave, models in own.restored(lacking):
-            audits = own.audit(layout, models, len(wave))
-            pairs, definition = zip(wave, audits, strict=True), own.definition
-            job.log("audit", [row for pair in pairs for row in audit_rows(*pair, definition)])
+            pairs = zip(wave, own.sums(layout, models, len(wave)), strict=True)
+            job.log("audit", [row for pair in pairs for row in own.table_rows(*pair)])
             show(done := done + len(wave))
 
 

@@ -68,6 +68,7 @@ class Phase(Protocol):
     def revived(self, stored: Any) -> Any: ...
     def start(self) -> Any: ...
     def advance(self, state: Any, first: int, count: int) -> tuple[Any, Metrics]: ...
+    def episode_columns(self, state: Any, step: int) -> list[Row]: ...
 
 
 def _grown(stored: np.ndarray, like: jax.ShapeDtypeStruct) -> np.ndarray:
@@ -179,7 +180,12 @@ class Driver:
         seconds = maximum(time.monotonic() - began)
         self.step += count
         if self.logs_training():
-            self.job.log("training", self.training_rows(metrics))
+            rows = zip(
+                self.training_rows(metrics),
+                self.phase.episode_columns(state, self.step),
+                strict=True,
+            )
+            self.job.log("training", [losses | episodes for losses, episodes in rows])
         warmed_up = self.step == self.schedule.warmup
         return state, 1 if warmed_up else next_pace(pace, count / tick, seconds)
 

@@ -41,6 +41,20 @@ class Spaces(NamedTuple):
     gymnasium_env: Any = None
 
 
+class Scene(NamedTuple):
+    """An episode, for a video."""
+
+    # MuJoCo's model of the robot, which is made of capsules and spheres.
+    model: Any
+    # (frames, qpos), and the time between two of them.
+    positions: np.ndarray
+    seconds: float
+    # (walls, 2, 3): each one's centre, and half its sizes.
+    walls: np.ndarray = np.zeros((0, 2, 3))
+    # Its x, y and radius.
+    goal: np.ndarray | None = None
+
+
 class Drawing(Protocol):
     """A map, on which the first two numbers of an observation are a place."""
 
@@ -77,6 +91,8 @@ class Task(abc.ABC):
     publisher: ClassVar[str] = "D4RL"
     # It works out its data's rewards and terminals itself, in `relabelled`.
     relabels: ClassVar[bool] = False
+    # It has a `scene`, from which a video can be drawn.
+    filmed: ClassVar[bool] = False
 
     @abc.abstractmethod
     def build_env(self, rules: TaskSettings, physics: str = "auto", threads: int = 0) -> "Env": ...
@@ -193,9 +209,14 @@ class Task(abc.ABC):
     def drawing(self) -> Drawing | None:
         return None
 
+    def scene(self, observations: np.ndarray, goal: Any) -> Scene:
+        """See `filmed`. From an episode's observations, and the goal that its drawing gives."""
+        raise NotImplementedError
+
     def require(self, **chosen: bool) -> None:
-        """Refuses those of the options --physics, --goal, --linger and --replay that cannot act."""
-        has = {name.rpartition(".")[2] for name in self.settings_used}
+        """Refuses those of --physics, --goal, --linger, --replay and --video that cannot act."""
+        has = {name.rpartition(".")[2]: True for name in self.settings_used}
+        has |= {"replay": bool(self.drawing), "video": self.filmed}
         for option, is_chosen in chosen.items():
-            if is_chosen and option not in has and not (option == "replay" and self.drawing):
+            if is_chosen and not has.get(option):
                 raise InputError(f"--{option} does not apply in {self.name}.")

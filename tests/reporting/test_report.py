@@ -1,5 +1,4 @@
 import csv
-import dataclasses
 import re
 import shutil
 from pathlib import Path
@@ -11,46 +10,12 @@ import fastfocus
 from fastfocus.config.variants import ROAD_TABLE
 from fastfocus.reporting import comparisons, curves
 from fastfocus.reporting.closing import closing
-from fastfocus.reporting.results import Results
 from fastfocus.reporting.summaries import summary
 from fastfocus.runs.lane import Lane, Variant
 from fastfocus.runs.outputs import LEDGER
-from fastfocus.runs.pooling import Stored
-from fastfocus.runs.tables import COLUMNS
 from fastfocus.tasks.registry import find_task
+from tests.made_up import made_up, merged, seed_of
 from tests.support import contents
-
-
-def merged(runs):
-    return Results.merged(list(map(Stored, runs)))
-
-
-def made_up(path, like, results, task=None, **changes):
-    """A run folder with chosen results: {lane: {step: success}}."""
-    config = fastfocus.load_config(like.config, **changes)
-    run = fastfocus.Run(path)
-    waves = {"wave-0": tuple(results)}
-    run.write(
-        dataclasses.replace(
-            like.manifest, config=config, waves=waves, task=task or like.manifest.task
-        )
-    )
-    for name in COLUMNS:
-        run.table(name).append([])
-    run.table("evaluations").append(
-        [
-            lane.columns
-            | {"step": step, "episodes": 20, "success": None if task else value, "return": value}
-            for lane, curve in results.items()
-            for step, value in curve.items()
-        ]
-    )
-    return run
-
-
-def seed_of(seed, before, **after):
-    lanes = {Lane(seed, 40, pool, "road"): {25: 0.5, 60: value} for pool, value in after.items()}
-    return {Lane(seed): {40: before}} | lanes
 
 
 def summaries(report):
@@ -163,7 +128,8 @@ def test_the_page_is_self_contained_and_a_name_stays_text(unbroken, tmp_path):
     assert "<b>" not in page and "&lt;b&gt;=1+1" in page
     assert r"\textless{}b\textgreater{}=1+1" in (folder / "runs.tex").read_text()
     assert set(re.findall(r'src="(.{14})', page)) == {"data:image/png"}
-    links = set(re.findall(r'href="(.*?)"', page))
+    links = set(re.findall(r'href="([^#].*?)"', page))
+    assert set(re.findall(r'href="#(.*?)"', page)) <= set(re.findall(r'id="(.*?)"', page))
     assert links == {path.name for path in folder.iterdir()} - {"index.html", LEDGER}
     assert {
         "curves.pdf",
@@ -172,6 +138,9 @@ def test_the_page_is_self_contained_and_a_name_stays_text(unbroken, tmp_path):
         "ratios.png",
         "transfer.tex",
         "top-head.csv",
+        "lanes-fine-tuning.pdf",
+        "arms.png",
+        "ranking-checks.png",
     } <= links
 
 
@@ -232,7 +201,8 @@ def test_names_are_stable_and_no_stale_file_stays(unbroken, tmp_path):
             seed_of(0, 0.5, all=polyak),
             agent={"polyak": polyak},
         )
-        seen.append({x: y.cells for x, y in fastfocus.write_report(run).tables.items()})
+        items = (x for section in fastfocus.write_report(run).sections for x in section.items)
+        seen.append({item.stem: item.sheet.cells for item in items if item.sheet})
     assert seen[0].items() <= seen[1].items() and (folder / "summary.tex").read_text() == text
     shutil.rmtree(run.path / "forks")
     fastfocus.write_report(run)

@@ -23,7 +23,7 @@ def test_pairs_are_matched_by_seed():
         for each in ({0: 0.5, 1: 0.2, 2: 0.9, 7: 1.0}, {2: 0.7, 1: 0.3, 0: 0.1})
     )
     interval = scipy.stats.ttest_rel([0.5, 0.2, 0.9], [0.1, 0.3, 0.7]).confidence_interval()
-    assert statistics.paired(ours, theirs, is_rate=False) == pytest.approx((0.5 / 3, *interval))
+    assert statistics.paired(ours, theirs, is_rate=False)[0] == pytest.approx((0.5 / 3, *interval))
 
 
 @pytest.mark.parametrize(("successes", "episodes"), [(3, 3), (0, 10), (7, 20)])
@@ -36,7 +36,9 @@ def test_seeds_that_agree_get_wilsons_interval_over_their_episodes(successes, ep
 def test_changes_that_agree_get_newcombes_interval():
     """56/70 minus 48/80 is 0.0524 to 0.3339 by method 10 of Newcombe (1998)."""
     ours, theirs = (dict.fromkeys((0, 1), x) for x in (Sample(0.8, 35), Sample(0.6, 40)))
-    assert statistics.paired(ours, theirs, True) == pytest.approx((0.2, 0.0524, 0.3339), abs=1e-4)
+    assert statistics.paired(ours, theirs, True)[0] == pytest.approx(
+        (0.2, 0.0524, 0.3339), abs=1e-4
+    )
 
 
 def test_returns_that_agree_get_the_interval_of_their_episodes():
@@ -90,3 +92,42 @@ def test_text_stays_text(tmp_path):
         tmp_path / "a.csv"
     ).read_text() == "run,x,x low,x high\n'=1+1,-1.0,-2.0,0.5\n\\b_5%,,,\n"
     assert r"\textbackslash{}b\_5\% &  \\" in sheet.latex()
+
+
+def as_samples(values):
+    return dict(enumerate(map(statistics.Sample, values)))
+
+
+def test_an_unpaired_difference_has_welchs_interval():
+    ours, theirs = [3.0, 4.5, 2.0, 6.0, 5.5], [1.0, 1.4, 0.9]
+    interval = scipy.stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    found = statistics.unpaired(as_samples(ours), as_samples(theirs), is_rate=False)
+    assert found.estimate == pytest.approx((3.1, *interval))
+    alone = statistics.unpaired(as_samples(ours), as_samples([1.0]), is_rate=False)
+    assert np.isnan([alone.estimate.low, alone.resolvable]).all()
+
+
+def test_the_resolvable_difference_is_detected_four_times_in_five():
+    random = np.random.default_rng(0)
+    noise = scipy.stats.zscore(random.normal(size=8), ddof=1)
+    size = statistics.paired(as_samples(noise), as_samples(0 * noise), False).resolvable
+    detected = scipy.stats.ttest_1samp(random.normal(size, 1, (8, 4000)), 0).pvalue < 0.05
+    assert detected.mean() == pytest.approx(0.8, abs=0.025)
+
+
+def test_a_slope_is_least_squares_and_its_error_a_jackknife_over_seeds():
+    points = np.random.default_rng(1).normal(size=(5, 3, 2))
+
+    def fitted(own):
+        return scipy.stats.linregress(*np.concatenate(own).T).slope
+
+    others = [fitted(np.delete(points, seed, axis=0)) for seed in range(5)]
+    interval = scipy.stats.t.interval(0.95, 4, fitted(points), 2 * np.std(others))
+    assert statistics.slope(list(points)) == pytest.approx((fitted(points), *interval))
+    assert np.isnan(statistics.slope([np.array([[0.1, y]]) for y in range(5)])).all()
+
+
+def test_few_seeds_allow_for_a_collapse_that_none_of_them_shows():
+    few, many = (statistics.success_rate([statistics.Sample(0.9, 50)] * n) for n in (4, 11))
+    low, high = scipy.stats.binomtest(180, 200).proportion_ci(method="wilson")
+    assert few == pytest.approx((0.9, 0.8 * low, high)) and many.low > 0.87

@@ -86,7 +86,7 @@ def test_a_moved_run_and_its_fork_extend_with_their_old_rows_unchanged(old, caps
     for run, rows in zip(map(fastfocus.Run, (old.path, fork.path)), before, strict=True):
         assert all(tables(run)[name].startswith(rows[name]) for name in rows)
         assert run.evaluations["step"].max() == 30 and set(run.audit["definition"]) == {"equations"}
-        assert json.loads((run.path / "manifest.json").read_text())["format_version"] == 4
+        assert json.loads((run.path / "manifest.json").read_text())["format_version"] == 5
     assert old.audit["step"].tolist() == [10] * 4 + [20] * 4
 
 
@@ -117,7 +117,7 @@ def test_a_new_fork_repeats_format_1s_numbers_and_pools_with_it(old, same_code):
         FORKED, dataset=data, first_seed=1, focus={"definition": "equations"}, quiet=True
     )
     (section,) = fastfocus.write_report([old.path, added.path]).sections
-    assert section.title.endswith("2 seeds")
+    assert ", 2 seeds (" in section.title
 
 
 def test_a_new_setting_orphans_no_run_and_no_fork(copied):
@@ -184,7 +184,7 @@ def test_it_goes_on_with_the_rows_and_episodes_that_it_had(format_2):
 
 def test_a_newer_format_is_refused(copied):
     manifest = copied.path / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 4', '"format_version": 99'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 5', '"format_version": 99'))
     with pytest.raises(fastfocus.InputError, match="has format 99"):
         fastfocus.write_report(copied.path)
 
@@ -202,6 +202,16 @@ def test_earlier_code_counts_as_later_code_only_where_their_numbers_agree(
     assert fastfocus.Run(manifest.parent).manifest.code["learner"] == [last if same else first]
 
 
+def assert_goes_on_as_it_would_have(run, folder):
+    # The first command, and not --resume: the code must count as the same.
+    given = {"dataset": DATA / "format-2" / "pendulum.hdf5", "out": run.path, "quiet": True}
+    longer = fastfocus.train_run(DATA / f"{folder}.toml", online={"steps": 30}, **given)
+    lines = (DATA / folder / "training-of-30-steps.csv").read_text().splitlines()
+    for name in ("q", "td_loss", "value_loss"):
+        theirs = [float(row[name]) for row in csv.DictReader(lines)]
+        np.testing.assert_allclose(longer.training[name], theirs, rtol=1e-4)
+
+
 def test_a_format_3_run_opens_whole_and_goes_on_as_it_would_have():
     """Its manifest holds SAC's settings beside IQL's, and its tables have no `offline_sweep`."""
     run = fastfocus.Run(shutil.copytree(DATA / "format-3", "old") + "/run")
@@ -212,10 +222,13 @@ def test_a_format_3_run_opens_whole_and_goes_on_as_it_would_have():
     assert len(fastfocus.write_report(run, out="report").tables["summary"].rows) == 3
     assert fastfocus.load_policy(run.forks()[0], 1).act(np.zeros(3)).shape == (1,)
     assert contents(run.path) == before
-    # The first command, and not --resume: the code must count as the same.
-    given = {"dataset": data, "out": run.path, "online": {"steps": 30}, "quiet": True}
-    longer = fastfocus.train_run(DATA / "format-3.toml", **given)
-    lines = (DATA / "format-3" / "training-of-30-steps.csv").read_text().splitlines()
-    for name in ("q", "td_loss", "value_loss"):
-        theirs = [float(row[name]) for row in csv.DictReader(lines)]
-        np.testing.assert_allclose(longer.training[name], theirs, rtol=1e-4)
+    assert_goes_on_as_it_would_have(run, "format-3")
+
+
+def test_a_format_4_run_opens_whole_and_goes_on_as_it_would_have():
+    """It has no label, and its tables have none of the columns on episodes and margins."""
+    run = fastfocus.Run(shutil.copytree(DATA / "format-4", "old") + "/run")
+    before = contents(run.path)
+    assert len(fastfocus.write_report(run, out="report").tables["comparison"].tidy) == 4
+    assert np.isnan(run.evaluations["length"]).all() and contents(run.path) == before
+    assert_goes_on_as_it_would_have(run, "format-4")

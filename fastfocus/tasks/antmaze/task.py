@@ -10,8 +10,8 @@ import numpy as np
 from fastfocus.config.settings import Data, TaskSettings
 from fastfocus.errors import InputError
 from fastfocus.files import ENVS
-from fastfocus.tasks.antmaze.maze import LONGEST_STRIDE, Maze
-from fastfocus.tasks.interface import ENGINE_NAMES, Act, Collector, Drawing, Spaces, Task
+from fastfocus.tasks.antmaze.maze import GOAL_RADIUS, LONGEST_STRIDE, Maze
+from fastfocus.tasks.interface import ENGINE_NAMES, Act, Collector, Drawing, Scene, Spaces, Task
 
 # The methods import the simulator when they are called, so that a report never loads it.
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ class MazeTask(Task):
 
     settings_used: ClassVar[tuple[str, ...]] = ("physics", "task.goal", "data.linger")
     ends_at_goal = True
+    filmed = True
     longest_stride = LONGEST_STRIDE
 
     @classmethod
@@ -146,3 +147,12 @@ class MazeTask(Task):
         from fastfocus.tasks.antmaze.drawing import MazeDrawing
 
         return MazeDrawing(self.maze, self.fixed_goal)
+
+    def scene(self, observations: np.ndarray, goal: Any) -> Scene:
+        from fastfocus.physics.robot import WALL_HALF_SIZE
+        from fastfocus.tasks.antmaze.ant import ACTION_SECONDS, ANT
+
+        places = self.maze.centre(self.maze.cells("#"))
+        walls = np.array([((*xy, WALL_HALF_SIZE[2]), WALL_HALF_SIZE) for xy in places])
+        positions, goal = observations[:, : ANT.positions], np.append(goal, GOAL_RADIUS)
+        return Scene(ANT.spec().compile(), positions, ACTION_SECONDS, walls, goal)

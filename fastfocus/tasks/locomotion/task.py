@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastfocus.config.settings import Data, TaskSettings
-from fastfocus.tasks.interface import ENGINE_NAMES, Act, Collector, Spaces, Task
+from fastfocus.tasks.interface import ENGINE_NAMES, Act, Collector, Scene, Spaces, Task
 
 # The methods import the simulator when they are called, so that a report never loads it.
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ class LocomotionTask(Task):
     robot: str
 
     settings_used = ("physics",)
+    filmed = True
 
     @classmethod
     def named(cls, name: str) -> "LocomotionTask | None":
@@ -77,3 +78,12 @@ class LocomotionTask(Task):
         from fastfocus.tasks.rollouts import episodes_side_by_side
 
         return episodes_side_by_side(env, act, data.rows, data.seed)
+
+    def scene(self, observations: np.ndarray, goal: Any) -> Scene:
+        """The robot's x is not observed, so it is summed from its speed."""
+        from fastfocus.tasks.locomotion.robots import runner
+
+        own = runner(self.robot)
+        pose, speeds = observations[:, : len(own.rest) - 1], observations[:, len(own.rest) - 1]
+        positions = np.column_stack([own.seconds * speeds.cumsum(), pose])
+        return Scene(own.robot.spec().compile(), positions, own.seconds)
