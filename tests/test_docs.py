@@ -22,6 +22,7 @@ EXAMPLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in TUTORIALS])
 def test_examples_run(name, unbroken, tmp_path):
     shutil.copytree(unbroken.path, tmp_path / "runs" / "mine")
@@ -32,6 +33,7 @@ def test_examples_run(name, unbroken, tmp_path):
     assert "fastfocus" in names
 
 
+@pytest.mark.slow
 def test_the_learners_tutorial(td3bc, capsys):
     """Its commands, at a tiny size."""
     (_, asking), *others = commands("own-learner.md")
@@ -48,6 +50,7 @@ def test_the_learners_tutorial(td3bc, capsys):
     assert np.isfinite(fork.mixing["reward"][fork.mixing["mixing"] == "road"]).all()
 
 
+@pytest.mark.slow
 def test_the_tasks_tutorial(point_mass):
     """SAC learns it, at the size that the page gives."""
     for module, arguments in commands("own-task.md"):

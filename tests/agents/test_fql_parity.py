@@ -59,6 +59,7 @@ def rebrac_case():
     return rebrac, state, batch, theirs
 
 
+@pytest.mark.slow
 def test_rebracs_critic():
     """That repository averages over the two heads, where CORL and we sum."""
     rebrac, state, batch, theirs = rebrac_case()
@@ -70,6 +71,7 @@ def test_rebracs_critic():
     assert_gradients(jax.tree.map(lambda x: x / 2, gradient), ours(theirs["grad"], "critic"))
 
 
+@pytest.mark.slow
 def test_rebracs_actor():
     rebrac, state, batch, theirs = rebrac_case()
     (loss, distance), gradient = jax.value_and_grad(rebrac.actor_loss, has_aux=True)(
@@ -89,6 +91,7 @@ def test_rebrac_halves_its_cloning_while_fine_tuning(step, weight):
     assert loss == pytest.approx(info["actor_actor_loss"] + weight * info["actor_mse"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_rebracs_actor_and_targets_move_at_every_second_update():
     rebrac, _, batch, _ = rebrac_case()
     state, moved, update = rebrac.init(KEY), [], jax.jit(rebrac.update)
@@ -102,6 +105,7 @@ def test_rebracs_actor_and_targets_move_at_every_second_update():
     assert moved == [[True, True, True], [True, False, False]] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", ["mean", "min"])
 def test_fql(value):
     theirs, batch = recorded(f"fql-{value}")

@@ -45,6 +45,7 @@ def q_and_gradients(precision, rows=ROWS, scale=1.0):
     return q, *backward(scale * jax.random.normal(jax.random.key(3), q.shape))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("read_out", [False, True])
 @pytest.mark.parametrize("widths", [(9,), (32, 48, 16)])
 def test_with_no_rounding_it_is_flaxs_trunk(widths, read_out):
@@ -64,12 +65,14 @@ def test_with_no_rounding_it_is_flaxs_trunk(widths, read_out):
     assert max(jax.tree.leaves(jax.tree.map(distance, ours, results(flax)))) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("precision", "step"), [("float16", 2**-11), ("bfloat16", 2**-8)])
 def test_q_is_within_a_few_roundings(precision, step):
     ours, theirs = (jax.jit(networks(each).head)(HEAD, ROWS) for each in (precision, "float32"))
     assert ours.dtype == np.float32 and step / 20 < distance(ours, theirs) < 4 * step
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [2.0**-40, 2.0**40])
 def test_the_scale_of_the_loss_changes_only_the_scale_of_the_gradient(scale):
     _, *usual = q_and_gradients("float16")
@@ -91,6 +94,7 @@ def test_an_output_layer_of_zeros_learns():
     assert distance(ours, theirs) < 2e-3
 
 
+@pytest.mark.slow
 def test_observations_beyond_float16s_range_do_not_overflow():
     rows = ROWS * jnp.logspace(0, 12, len(ROWS))[:, None]
     ours, theirs = (q_and_gradients(each, rows) for each in ("float16", "float32"))
@@ -99,6 +103,7 @@ def test_observations_beyond_float16s_range_do_not_overflow():
     assert np.quantile(list(map(distance, ours[2], theirs[2])), 0.9) < 5e-3
 
 
+@pytest.mark.slow
 def test_slopes_that_outgrow_float16_stay_finite():
     """A layer whose outputs are all equal multiplies slopes by 1,000, and here two do."""
     flat = {
@@ -115,6 +120,7 @@ def test_slopes_that_outgrow_float16_stay_finite():
     assert np.abs(exact).max() > 2**18 and np.isfinite(ours).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
 def test_positions_are_not_rounded(precision):
     """The first layer takes 30 m off x, so what is left of a millimetre is all that it sees."""
@@ -128,6 +134,7 @@ def test_positions_are_not_rounded(precision):
     assert distance(ours, theirs) < 0.02 < distance(theirs[1:], theirs[:-1])
 
 
+@pytest.mark.slow
 def test_the_audit_is_float32_whatever_the_run():
     exact, keys = networks("float32"), jax.random.split(jax.random.key(0), 3)
     critic = exact.init_critic(keys[0])
@@ -139,6 +146,7 @@ def test_the_audit_is_float32_whatever_the_run():
     np.testing.assert_array_equal(*terms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("favoured", [0, 1000])
 @pytest.mark.parametrize("rows", [50, 333, 448])
 def test_the_actors_slope_is_that_of_the_lowest_head(rows, favoured):

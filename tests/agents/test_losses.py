@@ -17,6 +17,7 @@ from fastfocus.replay.balanced import priority, ratio_loss
 A = jnp.array
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("loss", "arguments", "expected"),
     [

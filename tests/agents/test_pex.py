@@ -40,6 +40,7 @@ def worked_state(pex):
     return state.replace(params=params, target=params["critic"])
 
 
+@pytest.mark.slow
 def test_it_chooses_by_the_softmax_of_ten_times_the_lower_q():
     pex = learner("pex")
     actions = pex.act(KEY, worked_state(pex), SEEN, explore=True)
@@ -49,6 +50,7 @@ def test_it_chooses_by_the_softmax_of_ten_times_the_lower_q():
     assert pex.act(KEY, worked_state(pex), SEEN[:1], explore=False) == pytest.approx(0.5)
 
 
+@pytest.mark.slow
 def test_the_new_actor_imitates_the_two_actors_and_not_the_batch():
     """At the frozen action the weight is e^(10 (0 - 0.1)), and at the new one's about 1."""
     pex = learner("pex", critic_rate=0)

@@ -54,6 +54,7 @@ def own_registry(td3bc, monkeypatch):
     monkeypatch.setattr(learners, "REGISTERED", dict(learners.REGISTERED))
 
 
+@pytest.mark.slow
 def test_it_sweeps_its_own_setting_and_resumes_bit_for_bit(tmp_path):
     changes = {"agent": {"kind": "td3bc"}, "sweep": "agent.alpha=0,9", "pools": "low:2"}
     whole = tiny(tmp_path / "whole", **changes)
@@ -65,6 +66,7 @@ def test_it_sweeps_its_own_setting_and_resumes_bit_for_bit(tmp_path):
     assert np.isfinite(whole.audit["footprint"]).all() and len(whole.audit["head"]) == 16
 
 
+@pytest.mark.slow
 def test_a_process_that_has_not_imported_it_reports_and_says_what_to_import():
     tiny("run", agent={"kind": "td3bc", "alpha": 1}, sweep="agent.rate=0.1,0.2")
     Path("mine").mkdir()
@@ -84,6 +86,7 @@ def test_a_process_that_has_not_imported_it_reports_and_says_what_to_import():
     assert "nothing is redone" in call("train", *line).stdout
 
 
+@pytest.mark.slow
 def test_one_with_no_ensemble_is_told_so_and_gets_the_rest(capsys):
     fastfocus.register_agent("cloning", Cloning)
     run = tiny("run", agent={"kind": "cloning"}, quiet=False)
@@ -164,6 +167,7 @@ def settings(**defaults):
     return type("Settings", (fastfocus.LearnerSettings,), {"__annotations__": types, **defaults})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("learner", "message"),
     [

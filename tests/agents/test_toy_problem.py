@@ -16,6 +16,8 @@ from fastfocus.agents.registry import make_learner
 from fastfocus.config.presets import choices_of
 from fastfocus.transitions import Batch, Scaling
 
+pytestmark = pytest.mark.slow
+
 DISCOUNT = 0.5
 
 

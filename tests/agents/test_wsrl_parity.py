@@ -20,6 +20,8 @@ from fastfocus.runs import wsrl
 from fastfocus.transitions import Batch
 from tests.support import DATA, SAMPLE, WSRL
 
+pytestmark = pytest.mark.slow
+
 CHECKPOINT = wsrl.read(WSRL / "checkpoint")
 CONFIG = fastfocus.load_config("paper", **CHECKPOINT.shape)
 SAC, STATE = make_learner(CONFIG, 29, 8), CHECKPOINT.state

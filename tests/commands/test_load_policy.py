@@ -8,6 +8,8 @@ import fastfocus
 from tests.agents.test_wsrl_parity import recorded
 from tests.support import WSRL
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_acts_and_scores_as_wsrl_does_inside_the_users_own_jit():
     theirs, batch = recorded("offline_update")

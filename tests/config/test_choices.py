@@ -23,6 +23,7 @@ def planned(capsys, line):
     return status, shown.err or " ".join(shown.out.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -52,6 +53,7 @@ def test_what_would_change_nothing_is_refused(capsys, line):
     assert status == 2 and "would change nothing" in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -88,6 +90,7 @@ def test_another_learner_does_not_get_the_presets_cloning(capsys):
     assert fastfocus.load_config(config) == config
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "reward"),
     [
@@ -106,6 +109,7 @@ def test_outside_the_mazes_the_reward_is_the_tasks_own(capsys, line, reward):
     assert f", reward {reward} Data" in planned(capsys, line)[1]
 
 
+@pytest.mark.slow
 def test_rlpd_normalises_only_its_critic_and_starts_from_xavier():
     networks = make_learner(fastfocus.load_config("rlpd", agent={"heads": 1}), 29, 8).networks
     actor, critic = (
@@ -116,6 +120,7 @@ def test_rlpd_normalises_only_its_critic_and_starts_from_xavier():
         assert np.abs(kernel).max() == pytest.approx(np.sqrt(6 / 512), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_wsrl_takes_one_next_action_online_in_locomotion(monkeypatch):
     config = fastfocus.load_config("wsrl-locomotion")
     monkeypatch.setattr(Sac, "online_step", lambda *arguments: arguments[3])

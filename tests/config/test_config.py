@@ -82,6 +82,7 @@ def test_bad_files(tmp_path, content, cause):
         fastfocus.load_config("a.toml")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -107,6 +107,7 @@ def assert_holds(data, episodes):
     np.testing.assert_allclose(data.returns(discount=0.9), returns, atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_any_episodes_in_any_form_give_the_same_rows_and_returns(seed, tmp_path):
     episodes = random_episodes(seed)
@@ -172,6 +173,7 @@ def test_what_d4rls_own_loader_returns(clean, flag):
     assert fastfocus.load_dataset("a.npz", UMAZE).fingerprint() == clean.fingerprint()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("both_flags", [False, True])
 @pytest.mark.parametrize("following", [None, "true", "shifted"])
 def test_a_maze_cut_at_each_first_success(clean, both_flags, following):
@@ -203,6 +205,7 @@ ORDERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ORDERS)
 def test_rows_out_of_order_are_refused_wherever_returns_are_needed(order):
     columns = {key: x[ORDERS[order]] for key, x in as_qlearning_dataset().items()}

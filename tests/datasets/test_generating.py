@@ -18,6 +18,7 @@ from fastfocus.tasks.rollouts import random_collector
 from tests.support import SAMPLE, command_line, tiny
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "d4rl_rate"), [("umaze", 0.55), ("medium-play", 0.39), ("large-play", 0.40)]
 )
@@ -28,6 +29,7 @@ def test_the_walker_arrives_at_least_as_often_as_d4rls_policy(name, d4rl_rate):
     assert walker.SHIPPED_WALKER.stat().st_size < 1e6
 
 
+@pytest.mark.slow
 def test_layout_recipe_and_cache():
     path = fastfocus.generate_dataset("antmaze-umaze-diverse", rows=20_500, quiet=True)
     with h5py.File(path) as file:
@@ -54,6 +56,7 @@ def test_layout_recipe_and_cache():
     )
 
 
+@pytest.mark.slow
 def test_navigating_data_wanders_between_centres_and_is_rewarded_at_the_fixed_goal():
     path = fastfocus.generate_dataset("antmaze-short-u", rows=8016, quiet=True)
     with h5py.File(path) as file:
@@ -74,6 +77,7 @@ def test_navigating_data_wanders_between_centres_and_is_rewarded_at_the_fixed_go
     np.testing.assert_array_equal(data.rewards > 0, near)
 
 
+@pytest.mark.slow
 def test_linger_cuts_each_episode_after_it_arrives():
     def episodes(**options):
         with h5py.File(fastfocus.generate_dataset(rows=3003, quiet=True, **options)) as file:
@@ -119,6 +123,7 @@ def test_an_existing_file_is_not_overwritten(tmp_path):
     assert (tmp_path / "mine.hdf5").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_of_two_commands_for_one_file_one_wins_whole_and_the_other_is_told():
     line = command_line("data", "generate", "--rows", 3003, "--out", "x.hdf5", "--seed")
     jobs = [subprocess.Popen([*line, seed], stderr=subprocess.PIPE, text=True) for seed in "12"]
@@ -130,6 +135,7 @@ def test_of_two_commands_for_one_file_one_wins_whole_and_the_other_is_told():
         np.testing.assert_array_equal(ours["observations"], theirs["observations"])
 
 
+@pytest.mark.slow
 def test_a_cut_off_file_in_the_cache_is_made_again():
     path = fastfocus.generate_dataset(rows=40, quiet=True)
     with h5py.File(path) as file:
@@ -139,6 +145,7 @@ def test_a_cut_off_file_in_the_cache_is_made_again():
         np.testing.assert_array_equal(file["observations"], whole)
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_where_the_cache_cannot_be_written(tmp_path, monkeypatch):
     (tmp_path / "file").touch()  # No folder can be made under it, even by root.
     monkeypatch.setenv("FASTFOCUS_CACHE", str(tmp_path / "file" / "cache"))
@@ -155,6 +162,7 @@ def open_maze(side):
     return "open.txt"
 
 
+@pytest.mark.slow
 def test_a_large_maze_of_ones_own_has_rewards_and_its_data_names_it():
     path = fastfocus.generate_dataset(open_maze(100), rows=11_011, quiet=True)
     data = fastfocus.load_dataset(path)
@@ -183,6 +191,7 @@ def test_inspecting_replaces_only_its_own_figure():
     assert Path("a.png").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_new_walker_can_be_trained_and_collect():
     path = fastfocus.train_walker(steps=5200, quiet=True)
     with h5py.File(fastfocus.generate_dataset(rows=50, policy=path, quiet=True)) as file:

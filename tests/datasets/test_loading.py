@@ -54,6 +54,7 @@ WRITERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("form", "suffix"), list(zip(FORMS, [*WRITERS] * 3, strict=False)))
 def test_every_form_gives_the_same_transitions(clean, tmp_path, form, suffix):
     path = tmp_path / f"données d'été.{suffix}"

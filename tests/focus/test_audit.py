@@ -51,6 +51,7 @@ def test_calibration_rows_are_distinct_and_nested():
     np.testing.assert_array_equal(few[few >= 0], many.ravel()[:700])
 
 
+@pytest.mark.slow
 def test_bootstrap_covers_the_true_footprints():
     random, truth, rows = (
         np.random.default_rng(0),
@@ -93,6 +94,7 @@ def test_outliers_go_only_when_cv_passes_the_threshold():
     assert heads("outliers", severe) == [0, 1, 2, 3, 4, 5, 7, 8, 9]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("definition", ["authors", "equations"])
 def test_state_pool_leaves_out_a_head_that_is_wrong_everywhere(definition):
     checkpoint = wsrl.read(WSRL / "checkpoint")

@@ -50,6 +50,7 @@ def on_one_device(tmp_path_factory):
     return fastfocus.Run(out)
 
 
+@pytest.mark.slow
 def test_four_devices_resume_what_two_saved_in_the_warm_up(on_one_device, tmp_path):
     tiny(tmp_path, **BRIEF | {"online.steps": 5})
     ((shown, _),) = finish(start_tiny(tmp_path, *FLAGS, **on_devices(4)))
@@ -57,6 +58,7 @@ def test_four_devices_resume_what_two_saved_in_the_warm_up(on_one_device, tmp_pa
     assert_close(fastfocus.Run(tmp_path), on_one_device, ended_at=5)
 
 
+@pytest.mark.slow
 def test_two_processes_on_loopback_and_one_that_goes_on_from_them(on_one_device, tmp_path):
     cluster, out = two_on_loopback(), tmp_path / "run"
     leader, other = finish(
@@ -93,6 +95,7 @@ def test_the_coordinator_listens_where_others_can_reach_it(monkeypatch, host, ad
     assert devices.bind_address(f"{host}:7777") == f"{bound}:7777"
 
 
+@pytest.mark.slow
 def test_the_cpu_stays_available_for_callbacks():
     script = "import jax; from fastfocus.lanes import devices; devices.prepare(devices.Options())"
     line = [sys.executable, "-c", f"{script}; print(jax.config.jax_platforms)"]

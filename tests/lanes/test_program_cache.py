@@ -5,6 +5,8 @@ import sys
 import jax
 import pytest
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import sys
 import jax, numpy as np

@@ -76,6 +76,7 @@ def job_for(**changes):
     return Job(override(config, automatic(config)), find_task("antmaze-umaze"))
 
 
+@pytest.mark.slow
 def test_chunks_with_no_branch_do_what_a_cpus_do():
     """Ticks make 0, 1 or 2 rounds, the run ends inside one, and episodes and periods end."""
     flags = ["--physics", "mujoco", "--agent.precision", "float32", "--offline.steps", 1]
@@ -105,6 +106,7 @@ def test_chunks_with_no_branch_do_what_a_cpus_do():
     assert log.count("Finished XLA compilation of jit(OnlineLoop_chunk)") == 3
 
 
+@pytest.mark.slow
 def test_mjx_on_an_accelerators_branches_agrees_with_a_cpus():
     flags = [*BRIEF, "--physics", "mjx", "--agent.precision", "float32"]
     (shown, _), _ = finish(start_as_accelerator("ours", *flags), start_tiny("theirs", *flags))
@@ -119,6 +121,7 @@ def test_mjx_on_an_accelerators_branches_agrees_with_a_cpus():
         assert f"asked by fastfocus.{module}\n" in shown
 
 
+@pytest.mark.slow
 def test_its_defaults_in_two_processes_on_loopback_and_a_cpu_that_goes_on_from_them():
     flags = [*BRIEF, *two_on_loopback(), "--process"]
     finish(*(start_as_accelerator("run", *flags, n, JAX_NUM_CPU_DEVICES="1") for n in (0, 1)))
@@ -129,6 +132,7 @@ def test_its_defaults_in_two_processes_on_loopback_and_a_cpu_that_goes_on_from_t
     assert "in float16" in shown and "nothing is redone" in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [{"mixing": ["road", "none"]}, {"mixing": "balanced"}])
 def test_nothing_in_a_step_waits_for_a_value(accelerator, changes):
     """Its one loop of unknown length is the chunk's. A branch on a constant is none."""
@@ -178,6 +182,7 @@ def test_its_budget_is_its_pool(accelerator, monkeypatch, stats, asked, free):
     assert Budget(asked).free_bytes(1e9) == free - 1e9
 
 
+@pytest.mark.slow
 def test_waves_are_sized_by_the_compiled_program_and_by_the_host(accelerator, monkeypatch):
     job, lanes = job_for(data={"rows": 1000}), [Lane(seed) for seed in range(24)]
     sizer = sizing.Sizer(job, None)

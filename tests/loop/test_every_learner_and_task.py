@@ -12,6 +12,8 @@ from fastfocus.config.learners import BUILT_IN_LEARNERS
 from fastfocus.scheduling.waves import Driver
 from tests.support import SAMPLE, TINY, learners, online_state
 
+pytestmark = pytest.mark.slow
+
 BRIEF = {"offline.steps": 2, "offline.batch_size": 4, "online.warmup": 2, "online.utd": 1}
 BRIEF |= {"online.batch_size": 4, "task.episode_steps": 3, "focus.samples": 8, "agent.n_step": 1}
 BRIEF |= {

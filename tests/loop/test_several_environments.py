@@ -7,6 +7,8 @@ import fastfocus
 from fastfocus.tasks.gym import task as gym_task
 from tests.support import assert_same_run, learners, online_state, replay_of, run_with_stops, tiny
 
+pytestmark = pytest.mark.slow
+
 # No count here is a multiple of another, so chunks and evaluations end inside ticks.
 SEVERAL = {
     "online": {"envs": 3, "steps_per_update": 2, "steps": 121, "warmup": 7, "penalty": True},

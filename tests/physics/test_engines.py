@@ -35,6 +35,7 @@ def errors(ours, theirs):
     return np.sqrt(np.square((ours - theirs) / RECORDED["scale"]).mean(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MAZES)
 @pytest.mark.parametrize("physics", ENGINES)
 def test_one_step_matches_d4rl(physics, name):
@@ -59,6 +60,7 @@ def test_three_walls_act_as_the_whole_maze_does():
     assert errors(step("mujoco", maze, observations, actions)[0], np.array(whole)).max() < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("physics", ENGINES)
 def test_no_torso_enters_a_wall(physics):
     """Ants are thrown from the middle of cells at faces, corners and seams, and kept pushing."""

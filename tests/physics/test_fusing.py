@@ -36,6 +36,7 @@ def test_scatters_and_products_give_the_same_numbers_and_are_gone(seed):
     assert "scatter" not in text and "dot_general" not in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robot", ["hopper", "walker2d", "half_cheetah"])
 def test_gymnasiums_robots_accelerate_as_in_the_c_engine(robot):
     file = Path(gymnasium.__file__).parent / "envs/mujoco/assets" / f"{robot}.xml"

@@ -58,6 +58,7 @@ def written(trajectories, capacity):
     return buffer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_offline_and_online_rows_equal_a_plain_loop(seed):
     random, envs, steps = np.random.default_rng(seed), 1 + seed % 4, (1, 2, 5, 40)[seed // 3]
@@ -79,6 +80,7 @@ def on_device(path):
     return job.use(data).rows.on(job.layout(1))
 
 
+@pytest.mark.slow
 def test_a_files_rows_stop_at_its_time_outs_and_terminals():
     columns, expected = sample_columns(), []
     for start in np.flatnonzero(~columns["timeouts"].astype(bool)):

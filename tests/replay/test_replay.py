@@ -68,6 +68,7 @@ def test_returns_of_episodes_longer_than_one_window(idle):
         np.testing.assert_allclose(returns[env::2], expected, atol=0.05)
 
 
+@pytest.mark.slow
 def test_draws_follow_the_priorities():
     random, priorities = np.random.default_rng(0), np.zeros(1_200_000, np.float32)
     index = random.choice(len(priorities), 60, replace=False)
@@ -81,6 +82,7 @@ def test_draws_follow_the_priorities():
     assert scipy.stats.chisquare(counts, 40_000 * shares).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_the_network_recovers_a_known_density_ratio():
     """N(0.5, 1) over N(0, 1) is exp(x / 2 - 1 / 8)."""
 

@@ -90,6 +90,7 @@ def results_in(study, phase="online", step="60"):
     return found
 
 
+@pytest.mark.slow
 def test_each_cell(study):
     after, before = results_in(study), results_in(study, "offline", "40")
     rows = read(study / "report" / "comparison.csv")
@@ -111,6 +112,7 @@ def test_each_cell(study):
         assert row["seeds"] == "4"
 
 
+@pytest.mark.slow
 def test_a_missing_cell_is_never_averaged_over(study):
     scores, rows = results_in(study), read(study / "report" / "aggregates.csv")
     covered = {(plain(row["method"]), int(row["tasks"])) for row in rows}
@@ -130,6 +132,7 @@ def test_a_missing_cell_is_never_averaged_over(study):
     assert total.endswith(r"&  \\")
 
 
+@pytest.mark.slow
 def test_against_the_baseline(study):
     scores = results_in(study)
     rows = read(study / "report" / "against-baseline.csv")
@@ -149,6 +152,7 @@ def test_against_the_baseline(study):
         assert float(row["estimate"]) == pytest.approx(np.mean(wins))
 
 
+@pytest.mark.slow
 def test_the_page_of_many_sections(study):
     page = (study / "report" / "index.html").read_text()
     assert "<i>" not in page and "Over the 2 tasks that every method has, " in page
@@ -160,6 +164,7 @@ def test_the_page_of_many_sections(study):
     assert list(failure.values())[:4] == ["seed 3", "fine-tuning", "turned NaN", "30"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed.")
 def test_the_latex_compiles(study):
     tables = "\n\n".join(path.read_text() for path in study.glob("report/*.tex"))

@@ -31,6 +31,7 @@ def played(road, advantage, pulls=120):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", [30, 1000])
 def test_the_reports_bandit_makes_the_real_ones_choices(window):
     road = Road(window=window, exploration=0.05)
@@ -96,6 +97,7 @@ def test_the_ranking_and_its_gain(unbroken):
     assert row["gain for each 0.1 of CV"] == pytest.approx([0.1] * 3)
 
 
+@pytest.mark.slow
 def test_evaluations_have_their_length_and_q_beside_the_return(unbroken):
     """No tiny episode arrives, so each is worth -5 for ever."""
     table = unbroken.evaluations
@@ -107,6 +109,7 @@ def test_evaluations_have_their_length_and_q_beside_the_return(unbroken):
     assert logged == pytest.approx(float(q.mean()), abs=3 * float(q.mean(0).std()))
 
 
+@pytest.mark.slow
 def test_training_episodes_are_those_of_the_replay_buffer(tmp_path):
     online = {"envs": 3, "steps_per_update": 3, "steps": 200}
     task = {"episode_steps": 30, "reward_scale": 2, "reward_bias": 1}
@@ -141,6 +144,7 @@ def test_training_episodes_are_those_of_the_replay_buffer(tmp_path):
         assert gif.n_frames > 1
 
 
+@pytest.mark.slow
 def test_a_video_is_written_and_the_page_plays_it(copied):
     films = fastfocus.evaluate_run(copied, episodes=2, video=True, seeds=[1], quiet=True).videos
     assert len(films) == 2

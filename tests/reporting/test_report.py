@@ -106,6 +106,7 @@ def test_ratio_over_time_is_weighted_by_time(unbroken, tmp_path):
     assert {step: x.value for step, x in curve.items()} == pytest.approx({10: 0.18, 20: 0.1})
 
 
+@pytest.mark.slow
 def test_protocols_are_not_pooled_and_one_seed_says_so(unbroken, tmp_path):
     runs = [
         made_up(
@@ -122,6 +123,7 @@ def test_protocols_are_not_pooled_and_one_seed_says_so(unbroken, tmp_path):
     assert "agent.polyak is 0.6, not 0.1" in page and "one seed, so there are no intervals" in page
 
 
+@pytest.mark.slow
 def test_the_page_is_self_contained_and_a_name_stays_text(unbroken, tmp_path):
     report = fastfocus.write_report(shutil.copytree(unbroken.path, tmp_path / "<b>=1+1"))
     page, folder = report.page.read_text(), report.page.parent
@@ -144,6 +146,7 @@ def test_the_page_is_self_contained_and_a_name_stays_text(unbroken, tmp_path):
     } <= links
 
 
+@pytest.mark.slow
 def test_runs_whose_lanes_differ_are_not_merged_whichever_comes_first(unbroken, tmp_path):
     runs = [made_up(tmp_path / str(x), unbroken, seed_of(0, 0.5, all=x)) for x in (0.2, 0.9)]
     for order in (1, -1):
@@ -152,6 +155,7 @@ def test_runs_whose_lanes_differ_are_not_merged_whichever_comes_first(unbroken, 
         assert "has other results at step 60" in report.sections[1].notices[0]
 
 
+@pytest.mark.slow
 def test_each_row_has_its_own_seeds_and_step(unbroken, tmp_path):
     lanes = {Lane(seed): {40: seed / 4} for seed in range(4)}
     lanes |= {Lane(seed, 40, "all", "road"): {25: 0.1, 60: 0.9} for seed in range(4)}
@@ -180,6 +184,7 @@ def test_a_failed_lane_never_raises_a_mean(unbroken, tmp_path, stored):
     assert (row["fine-tuned"].value, row["seeds"], row["failed"]) == (-6, 3, "1 of 3")
 
 
+@pytest.mark.slow
 def test_numbers_in_every_csv_are_numbers(unbroken, tmp_path):
     lanes = seed_of(0, 0.4, all=0.6, low=0.1) | seed_of(1, 0.65, all=0.5, low=0.9)
     folder = fastfocus.write_report(made_up(tmp_path / "a", unbroken, lanes)).page.parent
@@ -188,6 +193,7 @@ def test_numbers_in_every_csv_are_numbers(unbroken, tmp_path):
     assert [float(row["change"]) for row in rows] == pytest.approx([0.2, -0.15, -0.3, 0.25])
 
 
+@pytest.mark.slow
 def test_names_are_stable_and_no_stale_file_stays(unbroken, tmp_path):
     run = made_up(tmp_path / "a", unbroken, seed_of(0, 0.5, all=0.6))
     folder = fastfocus.write_report(run).page.parent
@@ -209,6 +215,7 @@ def test_names_are_stable_and_no_stale_file_stays(unbroken, tmp_path):
     assert set(contents(folder)) == before
 
 
+@pytest.mark.slow
 def test_a_report_of_thousands_of_variants_draws_only_some(unbroken, tmp_path):
     lanes = {Lane(0, 40, "all", "road", f"agent.polyak={n / 1e4}"): {60: 0.5} for n in range(3000)}
     results = merged([made_up(tmp_path / "a", unbroken, {Lane(0): {40: 0.5}} | lanes)])

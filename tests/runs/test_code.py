@@ -57,6 +57,7 @@ def test_an_edit_to_anything_that_a_function_reads_changes_its_hash(old, new):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "old", "new", "changed"),
     [
@@ -87,6 +88,7 @@ def register(share):
     )
 
 
+@pytest.mark.slow
 def test_an_edited_rule_gets_a_run_of_its_own_unless_it_is_resumed(copied, capsys):
     def fork(**more):
         return fastfocus.finetune_run(copied.path, mixing="mine", seeds=1, **more)
@@ -114,6 +116,7 @@ def test_an_edited_rule_gets_a_run_of_its_own_unless_it_is_resumed(copied, capsy
     assert "part of the way through" in fastfocus.write_report(resumed.path).page.read_text()
 
 
+@pytest.mark.slow
 def test_a_fork_by_another_version_of_the_learner_is_reported_apart(copied, monkeypatch):
     current = code.current
     monkeypatch.setattr(code, "current", lambda *given: current(*given) | {"learner": ["edited"]})

@@ -52,6 +52,7 @@ def tables(run):
     return {name: run.table(name).path.read_bytes() for name in COLUMNS if name != "paths"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["format-1", "format-1-forked"])
 def test_a_format_1_run_opens_whole(name):
     run = fastfocus.Run(shutil.copytree(DATA / name, "old"))
@@ -75,6 +76,7 @@ def test_its_episode_ends_are_recovered(old):
     assert np.flatnonzero(online_state(old).buffer.last).tolist() == [6, 13]
 
 
+@pytest.mark.slow
 def test_a_moved_run_and_its_fork_extend_with_their_old_rows_unchanged(old, capsys):
     (fork,) = old.forks()
     before = tables(old), tables(fork)
@@ -90,6 +92,7 @@ def test_a_moved_run_and_its_fork_extend_with_their_old_rows_unchanged(old, caps
     assert old.audit["step"].tolist() == [10] * 4 + [20] * 4
 
 
+@pytest.mark.slow
 def test_the_same_commands_find_the_folders_that_format_1_gave_them(old, same_code):
     (fork,) = old.forks()
     for _ in range(2):  # The second time, their manifests are of today's format.
@@ -103,6 +106,7 @@ def test_the_same_commands_find_the_folders_that_format_1_gave_them(old, same_co
     assert other.path != old.path
 
 
+@pytest.mark.slow
 def test_a_new_fork_repeats_format_1s_numbers_and_pools_with_it(old, same_code):
     (fork,) = old.forks()
     new = fastfocus.finetune_run(
@@ -120,6 +124,7 @@ def test_a_new_fork_repeats_format_1s_numbers_and_pools_with_it(old, same_code):
     assert ", 2 seeds (" in section.title
 
 
+@pytest.mark.slow
 def test_a_new_setting_orphans_no_run_and_no_fork(copied):
     fork = fastfocus.finetune_run(copied.path, mixing="none", online={"steps": 60}, quiet=True)
     shutil.copytree(
@@ -147,6 +152,7 @@ def format_2():
     return fastfocus.Run(shutil.copytree(DATA / "format-2", "old") + "/run"), "old/pendulum.hdf5"
 
 
+@pytest.mark.slow
 def test_a_format_2_run_and_its_fork_open_whole(format_2):
     run, data = format_2
     before = contents(run.path)
@@ -162,6 +168,7 @@ def test_a_format_2_run_and_its_fork_open_whole(format_2):
     assert contents(run.path) == before
 
 
+@pytest.mark.slow
 def test_it_goes_on_with_the_rows_and_episodes_that_it_had(format_2):
     """Today the file gives three more rows, and a state holds no actions."""
     run, data = format_2
@@ -212,6 +219,7 @@ def assert_goes_on_as_it_would_have(run, folder):
         np.testing.assert_allclose(longer.training[name], theirs, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_format_3_run_opens_whole_and_goes_on_as_it_would_have():
     """Its manifest holds SAC's settings beside IQL's, and its tables have no `offline_sweep`."""
     run = fastfocus.Run(shutil.copytree(DATA / "format-3", "old") + "/run")
@@ -225,6 +233,7 @@ def test_a_format_3_run_opens_whole_and_goes_on_as_it_would_have():
     assert_goes_on_as_it_would_have(run, "format-3")
 
 
+@pytest.mark.slow
 def test_a_format_4_run_opens_whole_and_goes_on_as_it_would_have():
     """It has no label, and its tables have none of the columns on episodes and margins."""
     run = fastfocus.Run(shutil.copytree(DATA / "format-4", "old") + "/run")

@@ -9,6 +9,7 @@ from fastfocus.runs.pooling import Stored, pooled
 from tests.support import contents, tiny
 
 
+@pytest.mark.slow
 def test_a_finished_run_takes_a_label_keeps_it_and_gives_it_to_its_forks(copied, unbroken):
     before = contents(copied.path)
     fork = fastfocus.finetune_run(copied, pools="low", quiet=True)

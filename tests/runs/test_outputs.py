@@ -16,6 +16,7 @@ COMMANDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_users_file_is_never_replaced(unbroken, name):
     Path("out").mkdir()
@@ -25,6 +26,7 @@ def test_a_users_file_is_never_replaced(unbroken, name):
     assert contents(Path("out")) == {Path("out", name): b"mine"}
 
 
+@pytest.mark.slow
 def test_the_report_leaves_the_audits_table(unbroken):
     for _ in range(2):
         COMMANDS["audit.csv"](unbroken)
@@ -34,6 +36,7 @@ def test_the_report_leaves_the_audits_table(unbroken):
     assert contents(Path("out")) == before
 
 
+@pytest.mark.slow
 def test_a_report_from_before_the_ledger_is_known_by_its_page(unbroken):
     COMMANDS["index.html"](unbroken)
     Path("out", LEDGER).unlink()

@@ -48,6 +48,7 @@ def longer(unbroken, tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", SAVES)
 def test_it_reads_and_extends_as_before(unbroken, longer, copied, how):
     save_again(copied, SAVES[how])
@@ -56,6 +57,7 @@ def test_it_reads_and_extends_as_before(unbroken, longer, copied, how):
     assert all(run.rows(name) == longer.rows(name) for name in COLUMNS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "cause"),
     [

@@ -39,6 +39,7 @@ def differ(a, b):
     return not all(np.array_equal(x, y) for x, y in zip(a, b, strict=True))
 
 
+@pytest.mark.slow
 def test_a_plain_fork_repeats_the_run_and_counts_once_in_its_report(unbroken, copied):
     assert finetune.main([str(copied.path), "--quiet"]) == 0
     (forked,) = copied.forks()
@@ -58,6 +59,7 @@ def test_online_factors_apply_to_swept_values():
     )
 
 
+@pytest.mark.slow
 def test_the_grid_compiles_once_and_a_lane_equals_itself_alone(unbroken, tmp_path, caplog):
     pools, mixing, brief = (
         ["all", "low", "high", "random"],
@@ -93,6 +95,7 @@ def test_the_grid_compiles_once_and_a_lane_equals_itself_alone(unbroken, tmp_pat
             )
 
 
+@pytest.mark.slow
 def test_windows_reaudits_and_state_pools(unbroken, tmp_path):
     pools = [
         "all",
@@ -115,6 +118,7 @@ def test_windows_reaudits_and_state_pools(unbroken, tmp_path):
     assert run.pools["step"][run.pools["pool"] == "low+every=15"].tolist() == [0, 15, 30, 45, 60]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["cql", "sac", "iql"])
 def test_every_rule_realises_its_share_with_every_learner(tmp_path, kind):
     """Slices have 20 rows, so every tenth is exact."""
@@ -136,6 +140,7 @@ def test_every_rule_realises_its_share_with_every_learner(tmp_path, kind):
     assert shares["balanced"].mean() == pytest.approx(expected.mean(), abs=0.02)
 
 
+@pytest.mark.slow
 def test_wsrl_checkpoints_fork_on_many_seeds(tmp_path):
     small = {"steps": 6, "warmup": 2, "batch_size": 16}
     run = fastfocus.finetune_run(
@@ -163,6 +168,7 @@ def test_impossible_forks(unbroken, tmp_path, changes, cause):
         fork(unbroken, tmp_path, **changes)
 
 
+@pytest.mark.slow
 def test_auditing_many_equals_auditing_each_and_the_runs_own(unbroken):
     many = fastfocus.audit_checkpoints(unbroken.path, samples=600, quiet=True).heads
     np.testing.assert_allclose(many["footprint"], unbroken.audit["footprint"], rtol=1e-6)
@@ -177,6 +183,7 @@ def test_auditing_many_equals_auditing_each_and_the_runs_own(unbroken):
     assert (many["target_footprint"] != many["footprint"]).all()
 
 
+@pytest.mark.slow
 def test_persistence_continues_the_runs_own_pretraining(unbroken, tmp_path, monkeypatch):
     compared, unchanged = [], persistence._unchanged
     monkeypatch.setattr(
@@ -217,6 +224,7 @@ def test_persistence_continues_the_runs_own_pretraining(unbroken, tmp_path, monk
     ].all()
 
 
+@pytest.mark.slow
 def test_the_audit_command_on_wsrl_checkpoints_of_two_depths(tmp_path, capsys):
     def shallower(tree):
         if not isinstance(tree, dict):
@@ -265,6 +273,7 @@ def test_bad_checkpoints_name_the_cause(copied, tmp_path):
             fastfocus.audit_checkpoints(path, **given)
 
 
+@pytest.mark.slow
 def test_evaluate_and_replay(unbroken, tmp_path):
     assert (
         evaluate.main([str(unbroken.path), "--episodes", "3", "--replay", "--out", "scores"]) == 0
@@ -283,6 +292,7 @@ def test_evaluate_and_replay(unbroken, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_saved_policy_records_a_dataset(unbroken):
     path = fastfocus.generate_dataset(policy=unbroken, rows=1001, noise=0, quiet=True)
     job = Job(unbroken.config, unbroken.manifest.task)
@@ -297,6 +307,7 @@ def test_a_saved_policy_records_a_dataset(unbroken):
         fastfocus.load_dataset(path)
 
 
+@pytest.mark.slow
 def test_audits_follow_the_definition(unbroken, tmp_path):
     """Training's own audit, the command, and audits during fine-tuning."""
     runs = {
@@ -330,6 +341,7 @@ def test_audits_follow_the_definition(unbroken, tmp_path):
             assert name in (report.page.parent / f"{prefix}{file}").read_text()
 
 
+@pytest.mark.slow
 def test_per_state_pools_follow_the_definition(unbroken, tmp_path):
     """With no bias a row's errors have both signs, so its reference decides between heads."""
     changes = {"pools": "state:1", "task.reward_bias": 0, "online.steps": 20}
@@ -340,6 +352,7 @@ def test_per_state_pools_follow_the_definition(unbroken, tmp_path):
     assert all(differ(ours[lane], theirs[lane]) for lane in ours)
 
 
+@pytest.mark.slow
 def test_a_fork_with_other_rewards_audits_with_those_of_pretraining(unbroken, tmp_path):
     changes = {"task.reward_scale": 1, "agent.discount": 0.9, "online.steps": 9}
     run = fork(unbroken, tmp_path, pools="low", **changes)
@@ -347,6 +360,7 @@ def test_a_fork_with_other_rewards_audits_with_those_of_pretraining(unbroken, tm
     np.testing.assert_allclose(run.audit["score"], unbroken.audit["score"][own], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_two_of_wsrls_checkpoints_of_one_shape_are_not_merged(tmp_path):
     state = flax.serialization.msgpack_restore((WSRL / "checkpoint").read_bytes())
     output = state["state"]["params"]["modules_actor"]["Dense_0"]
@@ -357,6 +371,7 @@ def test_two_of_wsrls_checkpoints_of_one_shape_are_not_merged(tmp_path):
     assert len(fastfocus.write_report(runs).sections) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [

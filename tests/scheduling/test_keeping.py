@@ -36,6 +36,7 @@ def stopped(action, check):
         return action()
 
 
+@pytest.mark.slow
 def test_a_stopped_extension_leaves_the_finished_result_and_its_command_answers(capsys):
     first = tiny(None, **FINAL)
     before, summary = results(first), fastfocus.write_report(first).tables["summary"].rows[0]
@@ -55,6 +56,7 @@ def test_a_stopped_extension_leaves_the_finished_result_and_its_command_answers(
     assert fastfocus.write_report(first).tables["summary"].rows[0]["step"] == 120
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_any_sequence_of_run_stop_extend_and_fork_keeps_every_finished_result(seed):
     chance, asked, finished = random.Random(seed), {"offline.steps": 20, "online.steps": 12}, []
@@ -88,6 +90,7 @@ def test_any_sequence_of_run_stop_extend_and_fork_keeps_every_finished_result(se
     assert len(finished) >= 4
 
 
+@pytest.mark.slow
 def test_a_run_whose_replay_was_deleted_keeps_its_rows_while_it_catches_up(unbroken, copied):
     whole = tiny(shutil.copytree(copied.path, "whole"), online={"steps": 70})
     shutil.rmtree(copied.path / "checkpoints" / "resume")
@@ -96,6 +99,7 @@ def test_a_run_whose_replay_was_deleted_keeps_its_rows_while_it_catches_up(unbro
     assert_same_run(tiny(copied.path, online={"steps": 70}), whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("finished", [True, False])
 def test_a_cut_off_resume_point_changes_nothing(copied, finished):
     if not finished:
@@ -109,6 +113,7 @@ def test_a_cut_off_resume_point_changes_nothing(copied, finished):
     assert contents(copied.path) == before
 
 
+@pytest.mark.slow
 def test_stray_files_are_ignored_and_left(copied):
     clean = tiny(shutil.copytree(copied.path, "clean"), online={"steps": 70})
     folders = [
@@ -130,6 +135,7 @@ def test_stray_files_are_ignored_and_left(copied):
     assert all(path.exists() for path in strays)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["study [v2]", "a\\b", "50% é*?|#{x}"])
 def test_odd_folder_names(unbroken, tmp_path, name):
     tiny(name, online={"steps": 50})
@@ -144,6 +150,7 @@ def test_checkpoints_that_earlier_formats_left_unmerged_open(unbroken, copied):
     assert_same_run(copied, unbroken)
 
 
+@pytest.mark.slow
 def test_a_project_moved_with_its_data_run_and_forks(unbroken):
     Path("project").mkdir()
     run = tiny("project/run", dataset=shutil.copy(SAMPLE, "project/a.h5"), online={"steps": 0})
@@ -157,6 +164,7 @@ def test_a_project_moved_with_its_data_run_and_forks(unbroken):
     assert fastfocus.audit_checkpoints("elsewhere/run", samples=600, quiet=True).heads["seed"].size
 
 
+@pytest.mark.slow
 def test_the_tables_are_read_as_often_for_many_waves_as_for_few(monkeypatch):
     reads, stored = [], tables.Table._stored
     monkeypatch.setattr(tables.Table, "_stored", lambda *args: reads.append(1) or stored(*args))

@@ -16,6 +16,7 @@ def swept(tmp_path_factory):
     return tiny(tmp_path_factory.mktemp("swept"), **SWEEP)
 
 
+@pytest.mark.slow
 def test_each_value_is_the_run_that_has_that_setting(swept, unbroken):
     assert [len(lanes) for lanes in swept.manifest.waves.values()] == [4, 4]
     for point, alone in ((USUAL, unbroken), (FAST, tiny("fast", agent={"critic_rate": 5e-3}))):
@@ -29,10 +30,12 @@ def test_each_value_is_the_run_that_has_that_setting(swept, unbroken):
         np.testing.assert_allclose(swept.audit["score"][own], alone.audit["score"], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_it_resumes(swept, tmp_path):
     assert_same_run(run_with_stops(tmp_path / "run", 12, **SWEEP)[0], swept)
 
 
+@pytest.mark.slow
 def test_each_value_is_forked_audited_and_reported_under_its_name(swept, capsys):
     fork = fastfocus.finetune_run(swept, mixing="none", out="fork")
     shown = capsys.readouterr().out
@@ -60,6 +63,7 @@ def test_each_value_is_forked_audited_and_reported_under_its_name(swept, capsys)
     assert sorted(scored["offline_sweep"]) == [USUAL] * 4 + [FAST] * 4
 
 
+@pytest.mark.slow
 def test_a_fork_cannot_quietly_override_or_lose_a_swept_value(swept):
     with pytest.raises(fastfocus.InputError, match="was swept in pretraining"):
         fastfocus.finetune_run(swept, agent={"critic_rate": 0.1})

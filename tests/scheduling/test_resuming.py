@@ -31,6 +31,7 @@ from tests.support import (
 )
 
 
+@pytest.mark.slow
 def test_stopped_again_and_again_it_equals_the_unbroken_run(unbroken, tmp_path):
     run, points = run_with_stops(tmp_path, every=4)
     assert {wave for wave, _ in points} == {"wave-0", "wave-1"}
@@ -39,6 +40,7 @@ def test_stopped_again_and_again_it_equals_the_unbroken_run(unbroken, tmp_path):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
+@pytest.mark.slow
 def test_gymnasium_and_balanced_replay_resume_and_extend_exactly(tmp_path):
     data = fastfocus.generate_dataset("Hopper-v5", rows=300, policy="random", quiet=True)
     changes = {"dataset": data, "mixing": ["balanced"], "agent.kind": "iql", "road.period": 0}
@@ -48,6 +50,7 @@ def test_gymnasium_and_balanced_replay_resume_and_extend_exactly(tmp_path):
     assert_same_run(tiny(tmp_path / "parts", **changes), whole, ended_at=30)
 
 
+@pytest.mark.slow
 def test_what_a_kill_at_any_moment_leaves_resumes(unbroken, tmp_path):
     """A frozen process's folder is just what SIGKILL would leave, so one run gives many kills."""
     chance, live, copies = random.Random(0), tmp_path / "live", []
@@ -73,6 +76,7 @@ def test_what_a_kill_at_any_moment_leaves_resumes(unbroken, tmp_path):
         assert_same_run(tiny(folder), unbroken)
 
 
+@pytest.mark.slow
 def test_a_real_process_holds_the_lock_and_stops_on_sigterm(tmp_path):
     out, endless = tmp_path / "run", ("--offline.steps", "1e9", "--offline.checkpoint-every", "1e9")
     process = start_tiny(out, *endless)
@@ -111,6 +115,7 @@ def test_the_time_limit_stops_a_job_when_it_comes_and_not_before(tmp_path, monke
     assert isinstance(stop.value, Exception)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize(
     ("owner", "phase", "goes_on"),
@@ -148,6 +153,7 @@ def test_long_work_is_cut_into_pieces_between_which_a_stop_is_heard(monkeypatch)
     assert done == 5000 and np.diff([*checks, clock[0]]).max() <= 1.5 * stopping.CHUNK_SECONDS
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_while_a_row_is_written(unbroken, tmp_path, monkeypatch):
     def cut_short(table, rows):
         if rows and rows[0].get("phase") == "online" and rows[0]["step"] > 30:
@@ -190,6 +196,7 @@ def test_other_settings_are_refused_with_the_difference(copied, changes, shown):
     assert contents(copied.path) == before
 
 
+@pytest.mark.slow
 def test_raising_online_steps_equals_the_longer_run(unbroken, tmp_path):
     tiny(tmp_path, online={"steps": 33})
     assert_same_run(tiny(tmp_path), unbroken, ended_at=33)
@@ -202,6 +209,7 @@ def test_a_schedule_cannot_be_extended(tmp_path):
         tiny(tmp_path, mixing=["decreasing"], online={"steps": 70})
 
 
+@pytest.mark.slow
 def test_raising_offline_steps_keeps_the_earlier_forks(unbroken, copied):
     run = tiny(copied.path, offline={"steps": 50})
     assert sorted(lane.checkpoint for lane in learners(run, "online")) == [40, 40, 50, 50]
@@ -210,6 +218,7 @@ def test_raising_offline_steps_keeps_the_earlier_forks(unbroken, copied):
     assert set(run.audit["step"]) == {20, 40, 50}
 
 
+@pytest.mark.slow
 def test_the_default_folder_follows_the_settings():
     def folder(**changes):
         return tiny(None, dry_run=True, **changes).path
@@ -219,6 +228,7 @@ def test_the_default_folder_follows_the_settings():
     assert len({made, folder(seeds=3), folder(online={"steps": 20})}) == 3
 
 
+@pytest.mark.slow
 def test_resume_takes_the_stored_settings_and_extends(unbroken, tmp_path):
     with pytest.raises(fastfocus.Stopped):
         tiny("run", online={"steps": 33}, max_time=0)
@@ -228,6 +238,7 @@ def test_resume_takes_the_stored_settings_and_extends(unbroken, tmp_path):
     assert_same_run(fastfocus.Run("run"), unbroken, ended_at=33)
 
 
+@pytest.mark.slow
 def test_resume_needs_neither_the_mazes_file_nor_the_datas_old_place(tmp_path):
     maze, data = shutil.copy(ENVS / "mazes" / "umaze.txt", "mine.txt"), shutil.copy(SAMPLE, "a.h5")
     tiny("run", env=maze, dataset=data, online={"steps": 9})
@@ -240,6 +251,7 @@ def test_resume_needs_neither_the_mazes_file_nor_the_datas_old_place(tmp_path):
     assert run.manifest.finished and run.training["step"][-1] == 11
 
 
+@pytest.mark.slow
 def test_a_fork_that_has_not_begun_resumes_after_it_is_moved_with_its_run(unbroken, copied):
     with pytest.raises(fastfocus.Stopped):
         fastfocus.finetune_run(copied.path, max_time=0, quiet=True)

@@ -75,6 +75,7 @@ def test_each_evaluation_has_starts_of_its_own_seed_and_step(unbroken):
     assert len(np.unique(np.array(goals)[..., 0])) == 12
 
 
+@pytest.mark.slow
 def test_offline_and_online_rewards_share_one_transform(tmp_path):
     changes = {"task": {"reward_scale": 2, "reward_bias": -3}, "online": {"penalty": True}}
     run = tiny(tmp_path, **changes)
@@ -88,6 +89,7 @@ def test_offline_and_online_rewards_share_one_transform(tmp_path):
     assert (run.training["gap"] != 0).all()
 
 
+@pytest.mark.slow
 def test_what_a_person_sees(capsys):
     line = list(map(str, ["--config", TINY, "--data.rows", "8016"]))
     assert train.main(line) == 0
@@ -117,6 +119,7 @@ def test_data_that_names_no_task_is_taken_for_d4rls(unbroken):
     assert unbroken.manifest.task.name == "antmaze-umaze"
 
 
+@pytest.mark.slow
 def test_seed_3_alone_and_among_16(tmp_path):
     brief = {"offline.steps": 1, "online.steps": 9}
     among, alone = (
@@ -130,12 +133,14 @@ def test_seed_3_alone_and_among_16(tmp_path):
     assert not np.array_equal(first[1], second[1])
 
 
+@pytest.mark.slow
 def test_logging_and_evaluating_more_often_changes_nothing(unbroken, tmp_path):
     other = tiny(tmp_path, log_every=3, offline={"eval_every": 7})
     for lane, learner in learners(other, "online").items():
         assert_same_bits(learner, learners(unbroken, "online")[lane])
 
 
+@pytest.mark.slow
 def test_lanes_that_do_not_fit_run_in_waves_that_compile_once(
     unbroken, tmp_path, monkeypatch, caplog
 ):
@@ -153,6 +158,7 @@ def test_lanes_that_do_not_fit_run_in_waves_that_compile_once(
         assert_same_bits(learner, learners(run, "online")[lane])
 
 
+@pytest.mark.slow
 def test_a_swept_lane_equals_the_plain_run_of_its_value(unbroken, tmp_path):
     swept = learners(
         fastfocus.finetune_run(
@@ -167,6 +173,7 @@ def test_a_swept_lane_equals_the_plain_run_of_its_value(unbroken, tmp_path):
     assert not all(map(np.array_equal, same, other))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bias", "health"), [(np.nan, "nan"), (-1100, "diverged"), (600, "diverged"), (-900, "ok")]
 )
@@ -194,6 +201,7 @@ def test_a_failed_lane_is_flagged_and_counted_and_harms_no_other(
     assert row["failed"] == f"{int(health != 'ok')} of 2" and np.isfinite(row["fine-tuned"]).all()
 
 
+@pytest.mark.slow
 def test_the_whole_loop_on_mjx_never_calls_the_host(tmp_path, monkeypatch):
     programs, compile_ = {}, lanes._over_lanes
 
@@ -230,6 +238,7 @@ def test_dry_run_plans_and_writes_nothing(tmp_path, capsys):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hopper-v0", "antmaze-umaze-v0"])
 def test_minari_samples_train(tmp_path, name):
     run = tiny(tmp_path, dataset=f"minari:sample/{name}", agent={"kind": "iql"})
@@ -237,6 +246,7 @@ def test_minari_samples_train(tmp_path, name):
     assert np.isfinite(run.evaluations["score"]).all() == (name == "hopper-v0")
 
 
+@pytest.mark.slow
 def test_trackers(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

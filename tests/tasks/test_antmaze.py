@@ -11,6 +11,7 @@ KEYS = jax.random.split(jax.random.key(0), 200)
 GOALS = {"umaze": (0, 8), "medium": (20, 20), "large": (32, 24)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in MAZE_TASKS if name != "antmaze-short-u"])
 def test_every_d4rl_task_resets_and_steps(name):
     env = fastfocus.make_env(f"{name}-v2", physics="mujoco")
@@ -27,6 +28,7 @@ def test_every_d4rl_task_resets_and_steps(name):
     assert len(np.unique(first.observation[:, 0])) == 200
 
 
+@pytest.mark.slow
 def test_the_default_task_has_a_fixed_goal():
     task = find_task("antmaze-short-u")
     assert from_description(task.describe()) == task
@@ -88,6 +90,7 @@ def test_misspelt_task_gets_the_nearest():
         fastfocus.make_env("antmaze-meduim-play")
 
 
+@pytest.mark.slow
 def test_brax_wrappers_drive_it():
     env = fastfocus.BraxEnv("antmaze-umaze", "mujoco")
     assert isinstance(env, brax.envs.Env)

@@ -19,6 +19,7 @@ from tests.toys import BRIEF, register, still_data
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Hopper-v5", "Pendulum-v1", "PointMaze_UMaze-v3"])
 def test_steps_as_gymnasium_does_from_live_old_and_recalled_states(name):
     env, fresh = (GymEnv(name, lambda: starting.make(find_task(name)), None) for _ in range(2))
@@ -61,6 +62,7 @@ def test_a_step_does_the_same_work_at_any_episode_limit():
     assert programs[0] == programs[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cores", [1, 2])
 def test_many_long_episodes_at_once_do_not_hang(cores):
     data = fastfocus.generate_dataset("Hopper-v5", rows=300, policy="random", quiet=True)
@@ -93,6 +95,7 @@ def test_any_bounds(space, ours, own):
     np.testing.assert_allclose(gymnasium.spaces.flatten(space, seen[-1]), expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_data_gives_unbounded_actions_their_range_and_a_fixed_action_is_no_nan():
     space = Box(np.float32([-np.inf, 3]), np.float32([np.inf, 3]))
     name = register(outcome=lambda _, action: {"reward": action[0]}, actions=space)
@@ -114,6 +117,7 @@ def test_rewards_and_flags_of_any_shape(form):
     assert (state.reward, state.terminated, state.success) == (0.25, True, 1)
 
 
+@pytest.mark.slow
 def test_success_that_is_reported_only_at_the_goal():
     won = {"reward": 1, "terminated": True, "info": {"is_success": True}}
     name = register(outcome=lambda env, _: won if env.luck < 0.6 else {"reward": 0})
@@ -128,6 +132,7 @@ def test_success_that_is_reported_only_at_the_goal():
     np.testing.assert_array_equal(again.success, again.returns)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Toy-v0 gave NaN")
 @pytest.mark.parametrize("fault", [{"observation": np.float32([np.nan])}, {"reward": np.inf}])
 def test_a_step_that_breaks_the_simulator_stays_out_of_replay(fault):
@@ -139,6 +144,7 @@ def test_a_step_that_breaks_the_simulator_stays_out_of_replay(fault):
     assert set(run.training["health"]) == {"ok"} and run.evaluations["return"].tolist() == [-5, -5]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Toy-v0 gave NaN")
 def test_an_episode_that_breaks_has_no_return():
     name = register(

@@ -43,6 +43,7 @@ def recorded(name, options, folder, **metadata):
     return folder / "made-v0", gymnasium.spaces.flatten(env.observation_space, seen[-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"), [("FrankaKitchen-v1", KITCHEN), ("AdroitHandPen-v1", {})]
 )
@@ -67,6 +68,7 @@ def test_an_adroit_datasets_own_reference_returns_are_used(tmp_path):
     assert fastfocus.load_dataset(folder).task.score(10) == 50
 
 
+@pytest.mark.slow
 def test_the_kitchens_score_counts_subtasks_whatever_the_reward(monkeypatch):
     task = GymTask("kitchen", "FrankaKitchen-v1", json.dumps(KITCHEN), 3)
     goals = starting.make(task).unwrapped.goal

@@ -31,6 +31,7 @@ def test_masses_are_those_of_mujoco_py(robot, masses, tmp_path):
     assert not list(tmp_path.iterdir())  # No warning was logged.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robot", ROBOTS)
 def test_a_step_of_the_c_engine_is_gymnasiums(robot):
     theirs = recorded(robot)
@@ -41,6 +42,7 @@ def test_a_step_of_the_c_engine_is_gymnasiums(robot):
     assert theirs.terminated.any() == (robot != "halfcheetah")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robot", ROBOTS)
 def test_a_step_of_mjx_is_close(robot):
     theirs = recorded(robot)
@@ -50,6 +52,7 @@ def test_a_step_of_mjx_is_close(robot):
     np.testing.assert_array_equal(ours.terminated, theirs.terminated)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robot", ROBOTS)
 def test_starts_are_spread_as_gymnasiums(robot):
     env, theirs = fastfocus.make_env(f"{robot}-medium-v2"), references.gymnasium_env(robot)
@@ -74,6 +77,7 @@ def test_velocities_are_clipped_only_in_the_observation():
     np.testing.assert_allclose(state.observation, expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_random_data_is_of_whole_episodes():
     data = fastfocus.load_dataset(
         fastfocus.generate_dataset("hopper-random-v2", rows=40_000, quiet=True)
@@ -87,6 +91,7 @@ def test_random_data_is_of_whole_episodes():
 BRIEF = {"dataset": None, "env": "hopper-random-v2", "data.rows": 500, "task.episode_steps": 30}
 
 
+@pytest.mark.slow
 def test_a_runs_replay_buffer_and_policy_become_data():
     rules = {"task.reward_scale": 1000, "task.reward_by_returns": True, "online.envs": 2}
     run = tiny("run", **BRIEF, **rules)
@@ -114,6 +119,7 @@ def test_a_runs_replay_buffer_and_policy_become_data():
         fastfocus.generate_dataset(replay=run, noise=0.1)
 
 
+@pytest.mark.slow
 def test_a_stored_run_keeps_gymnasiums_environment(monkeypatch):
     """D4RL's names used to select it."""
     path = fastfocus.generate_dataset("hopper-random", rows=500, quiet=True)

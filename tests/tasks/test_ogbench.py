@@ -88,6 +88,7 @@ def recorded(size):
     return data.observations[::5], data.actions[::5], data.next_observations[::5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("physics", ["mujoco", "mjx"])
 def test_one_step_matches_ogbench(physics, size):
@@ -95,6 +96,7 @@ def test_one_step_matches_ogbench(physics, size):
     assert np.median(errors) <= 0.001 and np.quantile(errors, 0.95) <= 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(1, 6))
 @pytest.mark.parametrize("size", SIZES)
 def test_starts_goals_rewards_and_endings_are_ogbenchs(size, number):
@@ -136,6 +138,7 @@ def episodes(task, count, collector=None):
     return {key: x.reshape(count, -1, *x.shape[1:]) for key, x in block.items()}
 
 
+@pytest.mark.slow
 def test_navigating_heads_for_junctions_and_does_not_depend_on_the_tasks_number():
     one, other = (episodes(find_task(name(task=number)), 3) for number in (1, 4))
     np.testing.assert_array_equal(one["observations"], other["observations"])
@@ -144,6 +147,7 @@ def test_navigating_heads_for_junctions_and_does_not_depend_on_the_tasks_number(
     assert len(goals) > 6 and not goals & {(3, 3), (4, 5), (5, 1), (5, 6), (6, 2)}  # Corridors.
 
 
+@pytest.mark.slow
 def test_stitching_heads_four_cells_away():
     task = find_task(name("giant", style="stitch"))
     data, maze = episodes(task, 12), task.maze
@@ -152,12 +156,14 @@ def test_stitching_heads_four_cells_away():
     assert {maze.distances(a)[*b] for a, b in zip(starts, goals, strict=True)} == {4}
 
 
+@pytest.mark.slow
 def test_exploring_turns_every_ten_steps():
     shows_its_way = Collector("", lambda key, observation, way: jax.numpy.tile(way / 10, 4))
     actions = episodes(find_task(name(style="explore")), 1, shows_its_way)["actions"][0]
     assert (np.flatnonzero(np.diff(actions[:, 0])) + 1).tolist() == [*range(10, 501, 10)]
 
 
+@pytest.mark.slow
 def test_generated_data_is_marked_and_serves_the_other_tasks():
     path = fastfocus.generate_dataset(name(), rows=8008, quiet=True)
     with h5py.File(path) as file:
@@ -203,6 +209,7 @@ def test_a_copy_of_a_preset_is_told_to_start_from_it():
         fastfocus.load_config(shutil.copy(CONFIGS / "ogbench.toml", "mine.toml"))
 
 
+@pytest.mark.slow
 def test_a_run_is_scored_in_ogbenchs_own_environment():
     run = tiny("run", dataset=FILE, env=name(), **{"task.reward_bias": 0})
     assert set(run.training["health"]) == {"ok"} and set(run.evaluations["return"]) == {-17}

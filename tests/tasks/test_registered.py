@@ -65,6 +65,7 @@ def assert_inside_the_loop(programs):
     assert not any("callback" in text for text in programs.values())
 
 
+@pytest.mark.slow
 def test_one_in_jax_has_fresh_starts_and_true_last_observations(programs):
     run = from_scratch(Counter(), task={"episode_steps": "none"})
     replay = replay_of(run)
@@ -74,6 +75,7 @@ def test_one_in_jax_has_fresh_starts_and_true_last_observations(programs):
     assert_inside_the_loop(programs)
 
 
+@pytest.mark.slow
 def test_one_in_brax_steps_as_brax_does_without_its_auto_reset(programs):
     name = {"env_name": "inverted_pendulum", "backend": "mjx"}
     wrapped = brax.envs.create(**name, episode_length=6, batch_size=3)
@@ -98,6 +100,7 @@ def test_a_brax_backend_that_cannot_run_is_named():
         from_scratch(brax.envs.get_environment("inverted_pendulum", backend="spring"))
 
 
+@pytest.mark.slow
 def test_two_objects_of_one_class_are_never_taken_for_each_other():
     brief = {"online.steps": 0, "seeds": 1}
     one = from_scratch(env := Counter(1.0), **brief)
@@ -113,6 +116,7 @@ def test_two_objects_of_one_class_are_never_taken_for_each_other():
     assert subprocess.run(command_line("report", one.path), capture_output=True).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_gymnasium_object_keeps_its_wrappers_and_units():
     env = gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda _: 3)
     run = from_scratch(env, task={"episode_steps": 250}, online={"steps": 10})
@@ -135,6 +139,7 @@ def test_an_environment_of_ours_is_its_task(make, capsys):
     assert "antmaze-umaze on MJX" in shown and "task.goal=wsrl" in shown
 
 
+@pytest.mark.slow
 def test_a_score_a_collector_and_a_data_check():
     fastfocus.register_task(
         "counter",
@@ -185,6 +190,7 @@ def test_a_faulty_registration(name, make, message):
         fastfocus.register_task(name, make)
 
 
+@pytest.mark.slow
 def test_arrays_are_the_same_data_as_their_file_and_stay_with_the_run(unbroken):
     run = tiny("run", dataset=sample_columns())
     assert run.manifest.data.sha256 == fastfocus.load_dataset(SAMPLE, "antmaze-umaze").fingerprint()
