@@ -16,7 +16,7 @@ from fastfocus.reporting.measures import Measure
 from fastfocus.reporting.methods import TASK_RULES, Cell, Method, methods_of
 from fastfocus.reporting.preamble import shown
 from fastfocus.reporting.results import Results
-from fastfocus.reporting.statistics import Difference, Sample
+from fastfocus.reporting.statistics import Difference, Estimate, Sample
 from fastfocus.reporting.style import MOST_LINES, Look
 from fastfocus.reporting.summaries import variants_or_pretraining
 from fastfocus.runs.compatibility import differences, same_pretraining
@@ -58,10 +58,14 @@ def final(cell: Cell) -> dict[int, Sample]:
     return cell.results.final(cell.variant)
 
 
-def pretrained(cell: Cell) -> list[Sample]:
+def result(cell: Cell) -> Estimate:
+    return cell.results.measure.estimate(list(final(cell).values()))
+
+
+def pretrained(cell: Cell) -> Estimate:
     """Of the seeds that have a result."""
     before = cell.results.at(None, cell.checkpoint)
-    return [before[seed] for seed in final(cell) if seed in before]
+    return cell.results.measure.estimate([before[seed] for seed in final(cell) if seed in before])
 
 
 def share_pretraining(one: Cell, other: Cell) -> bool:

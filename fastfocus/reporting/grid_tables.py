@@ -11,6 +11,7 @@ from fastfocus.reporting.grid import (
     difference,
     final,
     pretrained,
+    result,
     share_pretraining,
 )
 from fastfocus.reporting.measures import FAILED_NOTE
@@ -32,7 +33,7 @@ def _ends(name: str, estimate: Estimate) -> Row:
 
 def _cell_row(method: Method, cell: Cell) -> Row:
     results, variant = cell.results, cell.variant
-    after, before = map(results.measure.estimate, (list(final(cell).values()), pretrained(cell)))
+    after, before = result(cell), pretrained(cell)
     return {
         "method": method.name,
         "task": cell.task,

@@ -3,17 +3,13 @@
 import math
 from pathlib import Path
 
-from fastfocus.reporting import aggregates, grid_figures, grid_tables, published, statistics
+from fastfocus.reporting import aggregates, grid_figures, grid_tables, published
 from fastfocus.reporting.display import counted
-from fastfocus.reporting.grid import Grid, difference, final, pretrained
+from fastfocus.reporting.grid import Grid, difference, final, pretrained, result
 from fastfocus.reporting.methods import Cell, Method
 from fastfocus.reporting.page import Section, publish
 from fastfocus.reporting.sections import Contents, Reading
 from fastfocus.reporting.style import METRIC_NAMES, MOST_LINES, Picture
-
-
-def _result(cell: Cell) -> statistics.Estimate:
-    return cell.results.measure.estimate(list(final(cell).values()))
 
 
 def _of_one(cell: Cell) -> str:
@@ -21,11 +17,11 @@ def _of_one(cell: Cell) -> str:
     if variant and not final(cell):
         return _of_one(Cell(results, None, cell.task))
     what, step = METRIC_NAMES[measure.name].lower(), results.last_step(variant)
-    seeds, after = counted(len(final(cell)), "seed"), _result(cell).text(measure.style)
+    seeds, after = counted(len(final(cell)), "seed"), result(cell).text(measure.style)
     so_far = " so far" * (not results.has_ended(variant))
     if not variant:
         return f"On {cell.task}, {step:,} updates{so_far} give a {what} of {after}, over {seeds}."
-    before = measure.estimate(pretrained(cell)).value
+    before = pretrained(cell).value
     change = measure.difference(final(cell), results.start(variant))
     unclear = ", which could be chance" * (change.low <= 0 <= change.high)
     return (
@@ -36,13 +32,13 @@ def _of_one(cell: Cell) -> str:
 
 
 def _on_one_task(task: str, methods: list[Method], baseline: Method) -> str:
-    best, *others = sorted(methods, key=lambda x: -_result(x.cells[task]).value)
+    best, *others = sorted(methods, key=lambda x: -result(x.cells[task]).value)
     rival = baseline if baseline in others else others[0]
     cell, found = best.cells[task], difference(best.cells[task], rival.cells[task])
     measure, margin = cell.results.measure, found.estimate
     text = (
         f"On {task}, '{best.name}' ends with the highest {METRIC_NAMES[measure.name].lower()}, "
-        f"{_result(cell).text(measure.style)}, which is {margin.text('+' + measure.style)} "
+        f"{result(cell).text(measure.style)}, which is {margin.text('+' + measure.style)} "
         f"beside '{rival.name}'"
     )
     if math.isnan(margin.low):

@@ -4,7 +4,7 @@ import csv
 import functools
 from pathlib import Path
 
-from fastfocus.reporting.grid import FULL_MARKS, Grid, final, pretrained
+from fastfocus.reporting.grid import FULL_MARKS, Grid, pretrained, result
 from fastfocus.reporting.results import Results
 from fastfocus.reporting.sheet import Sheet
 from fastfocus.runs.tables import Row
@@ -46,7 +46,7 @@ def beside_ours(grid: Grid) -> Sheet | None:
         if not theirs or built_in(task.name) != task:
             continue
         for name, cell in cells.items():
-            before, after = map(measure.estimate, (pretrained(cell), list(final(cell).values())))
+            before, after = pretrained(cell), result(cell)
             ours = {"pretrained": before.value, "fine-tuned": after.value if cell.variant else None}
             rows.append(
                 {"task": heading, "method": name}
