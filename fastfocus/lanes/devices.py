@@ -50,14 +50,17 @@ def prepare(options: Options) -> None:
 
 
 def compiler_options() -> dict[str, Any]:
-    """They let XLA put a whole chunk, with its loops, in one CUDA graph. XLA_FLAGS comes first."""
+    """Those for the programs that run lanes. XLA_FLAGS comes first."""
     flags = os.environ.get("XLA_FLAGS", "")
-    if blocks.on_cpu() or "xla_gpu_enable_command_buffer" in flags:
-        return {}
-    options = {
+    # They let XLA put a whole chunk, with its loops, in one CUDA graph.
+    options: dict[str, Any] = {
         "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE",
         "xla_gpu_graph_min_graph_size": 1,  # A loop counts as one command, however long its body.
     }
+    if blocks.on_cpu():
+        options = {"xla_backend_optimization_level": 1}  # It compiles sooner, and runs as fast.
+    elif "xla_gpu_enable_command_buffer" in flags:
+        return {}
     return {name: value for name, value in options.items() if name not in flags}
 
 

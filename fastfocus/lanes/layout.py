@@ -101,7 +101,8 @@ class Layout:
         return _over_lanes(self.mesh, bound.__self__, bound.__func__, lane_args, donate)
 
 
-@functools.lru_cache(maxsize=32)
+# A job has about ten programs. One that is dropped must be traced again, which takes seconds.
+@functools.lru_cache(maxsize=128)
 def _over_lanes(mesh: Mesh, loop: Hashable, method: Any, lane_args: int, donate: bool) -> Any:
     def program(*args: Any) -> Any:
         own = [index < lane_args for index in range(len(args))]

@@ -1,22 +1,25 @@
 """Figures drawn on a task's map: evaluation paths, and where a dataset goes."""
 
 import collections
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from fastfocus.reporting.results import Results
 from fastfocus.reporting.style import COLOURS, legend, panels, styled
 from fastfocus.runs.lane import Lane
 from fastfocus.tasks.interface import Drawing
+
+if TYPE_CHECKING:  # `data inspect` draws coverage, and need not load all that a report does.
+    from fastfocus.reporting.results import Results
 
 _PATHS_PER_PANEL = 48
 PANELS = 24
 
 
 @styled
-def paths(results: Results, drawing: Drawing) -> Figure:
+def paths(results: "Results", drawing: Drawing) -> Figure:
     """The first episodes of each seed's last evaluation, whatever their outcome."""
     groups = collections.defaultdict(list)
     for row in sorted(results.rows("paths"), key=lambda row: (row["episode"], row["seed"])):

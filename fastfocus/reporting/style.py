@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastfocus.files import replacing
-from fastfocus.reporting.statistics import Estimate
 
 Arguments = ParamSpec("Arguments")
 # Okabe and Ito's, which stay apart under colour blindness, and three more.
@@ -117,7 +116,11 @@ def step_axis(axes: Axes, label: str, ticks: int = 5) -> None:
 
 
 def band(
-    axes: Axes, steps: Sequence[float], estimates: Sequence[Estimate], look: Look, **options: Any
+    axes: Axes,
+    steps: Sequence[float],
+    estimates: Sequence[tuple[float, float, float]],
+    look: Look,
+    **options: Any,
 ) -> None:
     """A mean with its interval: shaded along a line, or as a bar at a lone point."""
     value, low, high = np.reshape(estimates, (-1, 3)).T
