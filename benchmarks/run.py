@@ -15,6 +15,7 @@ Group = Literal[
     "peers",
     "lanes",
     "learners",
+    "tasks",
     "mixing",
     "physics",
     "episodes",
@@ -99,6 +100,17 @@ def learners() -> Iterator[Result]:
         yield {"preset": preset, "phase": phase, "lane-steps/s": result["lane_steps_per_second"]}
 
 
+def tasks() -> Iterator[Result]:
+    """Fine-tuning on the quick preset, in one task of each family."""
+    for env in ("antmaze-giant-navigate-singletask-v0", "halfcheetah-random", "Pendulum-v1"):
+        yield {"task": env} | {
+            f"lane-steps/s, {seeds} at once": learner("quick", "online", seeds, "--env", env)[
+                "lane_steps_per_second"
+            ]
+            for seeds in (1, 12)
+        }
+
+
 def physics_row(engine: str, ants: int, env: str = "antmaze-medium-play") -> Result:
     result = run_script("physics.py", "--engine", engine, "--ants", ants, "--env", env)
     return {
@@ -152,6 +164,7 @@ def main(arguments: Arguments) -> None:
         "peers": lambda: peers(arguments.fql),
         "lanes": lanes,
         "learners": learners,
+        "tasks": tasks,
         "mixing": lambda: iter(run_script("mixing.py")["rows"]),
         "physics": physics,
         "episodes": lambda: iter(run_script("episode_limits.py")["rows"]),

@@ -13,8 +13,8 @@ import psutil
 
 Result = TypeVar("Result")
 
-# Activations in one layer of a block: 512 kB.
-BLOCK_FLOATS = 2**17
+# Activations in one layer of a block: 256 kB.
+BLOCK_FLOATS = 2**16
 
 
 def cores() -> int:
@@ -62,6 +62,14 @@ def map_blocks(function: Callable[[Any], Result], items: Any, floats_each: int) 
     if size == count:
         return jax.vmap(function)(items)
     return jax.lax.map(function, items, batch_size=size if size > 1 else None)
+
+
+def in_blocks(function: Callable[[Any], Result], rows: Any, floats_each: int) -> Result:
+    """`function(rows)`, a block of rows at a time, for a function that treats each row alone."""
+    count, blocks = _split(rows, floats_each)
+    if count == 1:
+        return function(rows)
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), jax.lax.map(function, blocks))
 
 
 def mean_blocks(function: Callable[[Any], Result], rows: Any, floats_each: int) -> Result:

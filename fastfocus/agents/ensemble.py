@@ -83,6 +83,13 @@ def value_and_slope(
     settings, rows = networks.settings, (observations, actions)
 
     def through(head: Params, rows: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+        def of_block(rows: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+            q, pull_back = jax.vjp(lambda at: networks.head_q(head, rows[0], at), rows[1])
+            return q, pull_back(jnp.ones_like(q))[0]
+
+        if blocks.on_cpu():
+            return blocks.in_blocks(of_block, rows, networks.width)
+        # Row by row is the same, and XLA makes fewer kernels of it.
         both = jax.value_and_grad(networks.head_q, argnums=2)
         return blocks.map_blocks(lambda row: both(head, *row), rows, networks.width)
 

@@ -9,7 +9,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from fastfocus.agents import half_precision
+from fastfocus import blocks
+from fastfocus.agents import half_precision, layer_norm
 from fastfocus.agents.gaussian import Gaussian
 from fastfocus.agents.interface import Params
 from fastfocus.agents.network_settings import NetworkSettings
@@ -42,6 +43,8 @@ class Trunk(nn.Module):
         in_16_bits = self.normalised and self.settings.in_16_bits and not self.dropout
         if in_16_bits and not self.is_initializing():
             return half_precision.trunk(self.settings.precision, self.variables["params"], x)
+        if self.normalised and blocks.on_cpu() and not (self.dropout or self.is_initializing()):
+            return layer_norm.trunk(self.variables["params"], x)
         for layer, width in enumerate(self.widths):
             gain = self.settings.last_gain if layer == len(self.widths) - 1 else _GAIN
             x = nn.Dense(width, kernel_init=_initializer(self.settings, gain))(x)

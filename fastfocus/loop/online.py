@@ -190,10 +190,8 @@ class OnlineLoop:
         Carry = tuple[LearnerState, Metrics, Balanced | None, jax.Array]
 
         def one_round(slot: jax.Array, carry: Carry) -> Carry:
-            learner, metrics, balanced, shares = carry
+            learner, _, balanced, shares = carry
             number = self._rounds(before) + slot
-            # If it is not due, a batch is drawn but nothing changes.
-            due = number < self._rounds(after) if self.rounds is None else jnp.array(True)
             step = online.warmup + (number + 1) * online.steps_per_update - 1
             keys = StepKeys.at(lane.seed, step)
             if balanced is None:
@@ -205,19 +203,15 @@ class OnlineLoop:
             if balanced is not None:
                 both = self._both_kinds(keys.rebalance, state, dataset, TRAINING_ROWS)
                 scaled = self._model(learner, lane).scaled
-                balanced = balanced.learn(scaled, (*both, single), index.ravel(), due)
+                balanced = balanced.learn(scaled, (*both, single), index.ravel())
             given = learner, batch, single if self.per_state else None, state.pool, lane, step
-            learner, metrics = jax.lax.cond(
-                due,
-                lambda: lane_by_lane(self._update)(keys.update, *given),
-                lambda: (learner, metrics),
-            )
-            return learner, metrics, balanced, shares + due * batch.offline.mean()
+            learner, metrics = lane_by_lane(self._update)(keys.update, *given)
+            return learner, metrics, balanced, shares + batch.offline.mean()
 
         carry = state.learner, state.metrics, state.balanced, state.mixer.shares
-        most = online.most_rounds if self.rounds is None else self.rounds
-        if most:
-            carry = jax.lax.fori_loop(0, most, one_round, carry)
+        if self.rounds != 0:
+            due = self.rounds or self._rounds(after) - self._rounds(before)
+            carry = jax.lax.fori_loop(0, due, one_round, carry)
         learner, metrics, balanced, shares = carry
         age = state.mixer.age + self._learned(after) - self._learned(before)
         mixer = state.mixer.replace(age=age, shares=shares)

@@ -89,17 +89,13 @@ class Balanced(flax.struct.PyTreeNode):
         scaled: Callable[[jax.Array], jax.Array],
         batches: Sequence[Batch],
         index: jax.Array,
-        due: jax.Array,
     ) -> "Balanced":
-        """If `due`, trains the density ratio, and scores again the rows just drawn from `index`.
+        """Trains the density ratio, and scores again the rows just drawn from `index`.
 
         `batches` are offline rows, online rows, and the drawn rows.
         """
         inputs = [jnp.concat([scaled(x.observations), x.actions], axis=-1) for x in batches]
         inputs = [each.reshape(-1, each.shape[-1]) for each in inputs]
-        unchanged = self.estimator, self.tree.priorities(index)
-        estimator, priorities = jax.lax.cond(
-            due, lambda: lane_by_lane(Estimator.update)(self.estimator, *inputs), lambda: unchanged
-        )
+        estimator, priorities = lane_by_lane(Estimator.update)(self.estimator, *inputs)
         highest = jnp.maximum(self.highest, priorities.max())
         return Balanced(estimator, self.tree.update(index, priorities), highest)

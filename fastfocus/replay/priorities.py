@@ -40,9 +40,6 @@ class PriorityTree(flax.struct.PyTreeNode):
             index, priorities = node, levels[-1][node].sum(1)
         return PriorityTree(tuple(levels))
 
-    def priorities(self, index: jax.Array) -> jax.Array:
-        return self.levels[0][index // FAN, index % FAN]
-
     def sample(self, key: jax.Array, count: int) -> jax.Array:
         top = self.levels[-1].ravel()
         index, mass = _pick(top, jax.random.uniform(key, (count,)) * top.sum())

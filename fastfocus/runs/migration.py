@@ -43,7 +43,7 @@ _SAME_NUMBERS = (
     ("2ee7b02d", "f8f36277", "fbaf48ab", "05c81f63"),
     ("f6afa0d5", "c926b5b8", "c941c201", "d934ec64"),
     ("cbe9cfee", "72058c20", "6b560ac7"),
-    ("c33c6baf", "1181200a"),
+    ("c33c6baf", "1181200a", "969464f6"),
 )
 _FORMAT_2_METRICS = "q td_loss actor_loss entropy temperature gap multiplier value_loss".split()
 
@@ -103,7 +103,7 @@ def _manifest_from_format_3(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_latest_code(fields: dict[str, Any]) -> dict[str, Any]:
-    if fields["config"]["agent"].get("precision") != "float32":
+    if fields["config"]["agent"].get("precision", "float32") != "float32":
         return fields
     latest = {version: versions[-1] for versions in _SAME_NUMBERS for version in versions}
     code = {part: [latest.get(x, x) for x in own] for part, own in fields["code"].items()}

@@ -1,6 +1,7 @@
 """The hand-written 16-bit layers against Flax's layers and JAX's gradients."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,8 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import fastfocus
-from fastfocus.agents import half_precision
+from fastfocus import blocks
+from fastfocus.agents import half_precision, layer_norm
 from fastfocus.agents.ensemble import value_and_slope
 from fastfocus.agents.interface import LearnerState
 from fastfocus.agents.model import Knobs, Model
@@ -45,10 +47,19 @@ def q_and_gradients(precision, rows=ROWS, scale=1.0):
     return q, *backward(scale * jax.random.normal(jax.random.key(3), q.shape))
 
 
+def for_a_cpu(params, rows, readout):
+    features = layer_norm.trunk(params, rows)
+    return features if readout is None else features @ readout[:, None]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("read_out", [False, True])
 @pytest.mark.parametrize("widths", [(9,), (32, 48, 16)])
-def test_with_no_rounding_it_is_flaxs_trunk(widths, read_out):
+@pytest.mark.parametrize(
+    "written_out", [functools.partial(half_precision.trunk, "float32"), for_a_cpu]
+)
+def test_with_no_rounding_it_is_flaxs_trunk(widths, read_out, written_out, monkeypatch):
+    monkeypatch.setattr(blocks, "on_cpu", lambda: False)  # So that `Trunk` runs Flax's own layers.
     trunk, rows = Trunk(widths, networks("float32").settings, True), ROWS.reshape(4, 50, 7)
     params = shaken(trunk.init(jax.random.key(0), rows)["params"], 4)
     readout = jnp.linspace(-2, 3, widths[-1]) if read_out else None
@@ -61,7 +72,7 @@ def test_with_no_rounding_it_is_flaxs_trunk(widths, read_out):
         value, backward = jax.vjp(function, params, rows, readout)
         return value, backward(jax.random.normal(jax.random.key(5), value.shape))
 
-    ours = results(lambda *given: half_precision.trunk("float32", *given))
+    ours = results(written_out)
     assert max(jax.tree.leaves(jax.tree.map(distance, ours, results(flax)))) < 1e-5
 
 

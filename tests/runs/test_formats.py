@@ -77,7 +77,7 @@ def test_its_episode_ends_are_recovered(old):
 
 
 @pytest.mark.slow
-def test_a_moved_run_and_its_fork_extend_with_their_old_rows_unchanged(old, capsys):
+def test_a_moved_run_and_its_fork_extend_with_their_old_rows_unchanged(old, same_code, capsys):
     (fork,) = old.forks()
     before = tables(old), tables(fork)
     assert finetune.main(["--resume", str(fork.path), "--online.steps", "30"]) == 0
@@ -210,9 +210,11 @@ def test_earlier_code_counts_as_later_code_only_where_their_numbers_agree(
 
 
 def assert_goes_on_as_it_would_have(run, folder):
-    # The first command, and not --resume: the code must count as the same.
-    given = {"dataset": DATA / "format-2" / "pendulum.hdf5", "out": run.path, "quiet": True}
-    longer = fastfocus.train_run(DATA / f"{folder}.toml", online={"steps": 30}, **given)
+    """Its learner now rounds differently, so it takes --resume. Its rule and pool do not."""
+    given = {"dataset": DATA / "format-2" / "pendulum.hdf5", "online": {"steps": 30}, "quiet": True}
+    with pytest.raises(fastfocus.InputError, match="the code of the learner has changed"):
+        fastfocus.train_run(DATA / f"{folder}.toml", out=run.path, **given)
+    longer = fastfocus.train_run(resume=run, **given)
     lines = (DATA / folder / "training-of-30-steps.csv").read_text().splitlines()
     for name in ("q", "td_loss", "value_loss"):
         theirs = [float(row[name]) for row in csv.DictReader(lines)]
@@ -241,3 +243,12 @@ def test_a_format_4_run_opens_whole_and_goes_on_as_it_would_have():
     assert len(fastfocus.write_report(run, out="report").tables["comparison"].tidy) == 4
     assert np.isnan(run.evaluations["length"]).all() and contents(run.path) == before
     assert_goes_on_as_it_would_have(run, "format-4")
+
+
+def test_earlier_mixing_rules_count_as_todays_in_a_learner_that_has_no_precision(copied):
+    manifest = copied.path / "manifest.json"
+    fields = json.loads(manifest.read_text())
+    today = fields["code"]["mixing rule road"]
+    fields["config"]["agent"], fields["code"]["mixing rule road"] = {"kind": "rebrac"}, ["1181200a"]
+    manifest.write_text(json.dumps(fields))
+    assert fastfocus.Run(copied.path).manifest.code["mixing rule road"] == today
