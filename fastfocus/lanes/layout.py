@@ -101,8 +101,9 @@ class Layout:
         return _over_lanes(self.mesh, bound.__self__, bound.__func__, lane_args, donate)
 
 
-# A job has about ten programs. One that is dropped must be traced again, which takes seconds.
-@functools.lru_cache(maxsize=128)
+# A CPU's program holds hundreds of memory mappings, and Linux allows a process 65,530. With 128
+# programs kept, one crashed.
+@functools.lru_cache(maxsize=32)
 def _over_lanes(mesh: Mesh, loop: Hashable, method: Any, lane_args: int, donate: bool) -> Any:
     def program(*args: Any) -> Any:
         own = [index < lane_args for index in range(len(args))]
