@@ -29,6 +29,8 @@ DATA = Path(__file__).parent / "data"
 SAMPLE = DATA / "umaze_sample.hdf5"
 WSRL = DATA / "wsrl" / "checkpoint_3000"
 TINY = DATA / "tiny.toml"
+# A process that takes this long has hung. On a slow, busy machine a sound one can take 300.
+HUNG_SECONDS = 900
 
 
 def tiny(out, **changes):
@@ -53,7 +55,7 @@ def two_on_loopback():
 
 def finish(*processes):
     try:
-        outputs = [process.communicate(timeout=240) for process in processes]
+        outputs = [process.communicate(timeout=HUNG_SECONDS) for process in processes]
     finally:
         for process in processes:
             process.kill()

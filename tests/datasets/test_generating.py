@@ -15,7 +15,7 @@ from fastfocus.datasets import generating
 from fastfocus.tasks.antmaze import walker
 from fastfocus.tasks.registry import find_task
 from fastfocus.tasks.rollouts import random_collector
-from tests.support import SAMPLE, command_line, tiny
+from tests.support import HUNG_SECONDS, SAMPLE, command_line, tiny
 
 
 @pytest.mark.slow
@@ -127,7 +127,7 @@ def test_an_existing_file_is_not_overwritten(tmp_path):
 def test_of_two_commands_for_one_file_one_wins_whole_and_the_other_is_told():
     line = command_line("data", "generate", "--rows", 3003, "--out", "x.hdf5", "--seed")
     jobs = [subprocess.Popen([*line, seed], stderr=subprocess.PIPE, text=True) for seed in "12"]
-    told = [job.communicate(timeout=200)[1] for job in jobs]
+    told = [job.communicate(timeout=HUNG_SECONDS)[1] for job in jobs]
     statuses = [job.returncode for job in jobs]
     assert sorted(statuses) == [0, 2] and "holds something else" in told[statuses.index(2)]
     expected = fastfocus.generate_dataset(rows=3003, seed=statuses.index(0) + 1, quiet=True)
