@@ -1,3 +1,4 @@
+import importlib.metadata
 import os
 
 import pytest
@@ -5,6 +6,13 @@ import pytest
 os.environ["JAX_PLATFORMS"] = os.environ.get("JAX_PLATFORMS", "cpu")
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
+
+# Most tests run a program for a few steps, so compiling is most of their time. These flags halve
+# it. XLA aborts on a flag that it does not know, so they are given only to the pinned version.
+if os.environ["JAX_PLATFORMS"] == "cpu" and importlib.metadata.version("jaxlib") == "0.10.2":
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)

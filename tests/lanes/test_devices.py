@@ -27,8 +27,8 @@ BRIEF = {"seeds": 5, "offline.steps": 1, "online.steps": 9}
 FLAGS = [word for key, value in BRIEF.items() for word in (f"--{key}", value)]
 
 
-def on_devices(count):
-    return {"env": os.environ | {"JAX_NUM_CPU_DEVICES": str(count)}}
+def on_devices(count, **variables):
+    return {"env": os.environ | {"JAX_NUM_CPU_DEVICES": str(count)} | variables}
 
 
 def assert_close(run, reference, ended_at=None):
@@ -45,8 +45,9 @@ def assert_close(run, reference, ended_at=None):
 
 @pytest.fixture(scope="module")
 def on_one_device(tmp_path_factory):
+    """It is compiled as a user's run is, without the tests' flags."""
     out = tmp_path_factory.mktemp("one")
-    finish(start_tiny(out, *FLAGS, **on_devices(1)))
+    finish(start_tiny(out, *FLAGS, **on_devices(1, XLA_FLAGS="")))
     return fastfocus.Run(out)
 
 

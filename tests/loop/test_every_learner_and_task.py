@@ -3,7 +3,6 @@
 import signal
 
 import brax.envs
-import jax
 import numpy as np
 import pytest
 
@@ -54,14 +53,6 @@ TASKS = {
     "jax": {"env": "point-mass", "dataset": arrays(4, 2)},
     "brax": {"env": brax.envs.get_environment("fast"), "dataset": arrays(2, 1)},
 }
-
-
-@pytest.fixture(autouse=True)
-def compiled_quickly():
-    """These programs run for a few steps, so optimising them would be most of the time."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.mark.parametrize("task", TASKS)
