@@ -7,12 +7,16 @@ os.environ["JAX_PLATFORMS"] = os.environ.get("JAX_PLATFORMS", "cpu")
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false")
 
-# Most tests run a program for a few steps, so compiling is most of their time. These flags halve
-# it. XLA aborts on a flag that it does not know, so they are given only to the pinned version.
+# Most tests run a program for a few steps, so compiling is most of their time. This halves it.
+QUICK_COMPILING = [
+    "--xla_backend_optimization_level=0",
+    "--xla_cpu_use_fusion_emitters=false",
+    # No fused multiply-add. With it, those two flags make rounding depend on an array's length.
+    "--xla_cpu_max_isa=AVX",
+]
+# XLA aborts on a flag that it does not know, so only the pinned version gets them.
 if os.environ["JAX_PLATFORMS"] == "cpu" and importlib.metadata.version("jaxlib") == "0.10.2":
-    os.environ.setdefault(
-        "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
-    )
+    os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILING))
 
 
 @pytest.fixture(scope="session", autouse=True)

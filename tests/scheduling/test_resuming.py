@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import random
 import shutil
 import signal
@@ -24,6 +25,7 @@ from tests.support import (
     assert_same_bits,
     assert_same_run,
     contents,
+    finish,
     learners,
     run_with_stops,
     start_tiny,
@@ -38,6 +40,16 @@ def test_stopped_again_and_again_it_equals_the_unbroken_run(unbroken, tmp_path):
     assert any(wave == "wave-1" and step > 8 and step % 17 for wave, step in points)  # Mid-episode.
     assert_same_run(run, unbroken)
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+@pytest.mark.slow
+def test_compiled_as_a_users_run_is_it_extends_exactly():
+    """Rounding is the compiler's, so this one goes without the tests' flags."""
+    env = os.environ | {"XLA_FLAGS": ""}
+    finish(start_tiny("parts", "--online.steps", 33, env=env))
+    finish(start_tiny("parts", env=env))
+    finish(start_tiny("whole", env=env))
+    assert_same_run(fastfocus.Run("parts"), fastfocus.Run("whole"), ended_at=33)
 
 
 @pytest.mark.slow
