@@ -109,7 +109,7 @@ def _lanes(config: Config, phase: str) -> list[Lane]:
     """Those that share the phase's first program."""
     if phase != "online":
         return [Lane(seed) for seed in config.seed_list]
-    lanes = online_lanes(config, [(Lane(seed), 0) for seed in config.seed_list])
+    lanes = online_lanes(config, [Lane(seed, 0) for seed in config.seed_list])
     return [lane for lane in lanes if Group.of(lane) == Group.of(lanes[0])]
 
 

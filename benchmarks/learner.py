@@ -66,7 +66,7 @@ def stepper(config: Config, phase: str) -> tuple[Callable[[int], object], Result
     """
     lanes, job = offline_lanes(config), prepared(config)
     if phase == "online":
-        lanes = online_lanes(config, [(lane, 0) for lane in lanes])
+        lanes = online_lanes(config, [dataclasses.replace(x, checkpoint=0) for x in lanes])
     plan = make_plan(job, lanes, None, {}, not blocks.on_cpu())
     wave, step = next(iter(plan.waves.values())), 0
     layout = job.layout(len(wave))

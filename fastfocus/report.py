@@ -28,6 +28,9 @@ class Arguments:
     baseline: str | None = None
     # Draw every section's figures, even when there are more than ten sections.
     full: bool = False
+    # Also copy each run's tables and settings to a folder of its name under this one, without its
+    # data and checkpoints. The copies are small, and give the same report.
+    export: Path | None = None
 
 
 @command

@@ -17,7 +17,7 @@ _SHARED_CODE = ("fastfocus.agents.model", "fastfocus.replay.buffer")
 _TAKEN_COLUMNS = (
     *("phase", "seed", "checkpoint", "pool", "mixing", "sweep", "offline_sweep", "step", "health"),
     *("episode", "episodes", "head", "heads", "definition", "x", "y", *METRICS),
-    *("training_episodes", "training_success", "training_return"),
+    *("training_episodes", "training_success", "training_return", "by_cv"),
 )
 
 

@@ -46,7 +46,7 @@ class EvaluationResult:
 
 def _policy_name(lane: Lane) -> str:
     online = lane.phase == "online"
-    parts = (f"from {lane.checkpoint}", *lane.variant[1:]) if online else ["pretrained"]
+    parts = (f"from {lane.variant.checkpoint}", *lane.variant[1:]) if online else ["pretrained"]
     return ", ".join(filter(None, (lane.offline_sweep, *parts)))
 
 

@@ -86,11 +86,14 @@ def _chosen(saved: list[Snapshot], wanted: dict[str, Any], path: Path) -> Snapsh
         saved = saved if value is None else _narrowed(saved, name, value, path)
 
     def lateness(each: Snapshot) -> tuple[int, int]:
-        return -1 if each.lane.checkpoint is None else each.lane.checkpoint, each.step
+        if each.lane.checkpoint is None:
+            return -1, each.step
+        # Under --by-cv each seed has checkpoints of its own, and a later one is no better.
+        return 0 if each.lane.by_cv else each.lane.checkpoint, each.step
 
     latest = max(map(lateness, saved))
     saved = [each for each in saved if lateness(each) == latest]
-    for name in ("seed", "offline_sweep", "pool", "mixing", "sweep"):
+    for name in ("seed", "offline_sweep", "pool", "mixing", "sweep", "by_cv"):
         if len(values := list(dict.fromkeys(getattr(each.lane, name) for each in saved))) > 1:
             listed = ", ".join(map(repr, values[:20]))
             raise InputError(f"{path} has several policies. Give {name}= one of: {listed}.")
@@ -108,6 +111,7 @@ def load_policy(
     mixing: str | None = None,
     sweep: str | None = None,
     offline_sweep: str | None = None,
+    by_cv: str | None = None,
     env: Any = None,
 ) -> Policy:
     """The latest policy of a run, or of a checkpoint of ours or WSRL's, that matches what is given.
@@ -126,7 +130,7 @@ def load_policy(
         """As the tables spell it, so that 1e-4 finds 0.0001."""
         return text and " or ".join(sweep_points(job.config, text.split()))
 
-    wanted = {"seed": seed, "phase": phase, "checkpoint": checkpoint}
+    wanted = {"seed": seed, "phase": phase, "checkpoint": checkpoint, "by_cv": by_cv}
     wanted |= {"pool": pool, "mixing": mixing, "sweep": point(sweep)}
     wanted |= {"offline_sweep": point(offline_sweep), "step": step}
     chosen = _chosen(saved, wanted, path)

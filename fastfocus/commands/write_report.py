@@ -14,6 +14,7 @@ from fastfocus.reporting.page import Section, html
 from fastfocus.reporting.results import Results
 from fastfocus.reporting.sections import Reading, offline_sweep_section, section
 from fastfocus.reporting.sheet import Sheet
+from fastfocus.runs import exporting
 from fastfocus.runs.compatibility import key_of
 from fastfocus.runs.folder import Paths, Run, as_paths
 from fastfocus.runs.outputs import LEDGER, Output
@@ -96,12 +97,14 @@ def write_report(
     burn_in: int | None = None,
     baseline: str | None = None,
     full: bool = False,
+    export: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Reports on run folders and their forks. Runs of one protocol and dataset are merged.
 
     `smooth` averages that many evaluations in the curves. `burn_in` is the first online step that
     Table 2 counts; None means a tenth of the run, as in FOCUS. `baseline` names the method that
     the others are compared with. `full` draws every section's figures, however many there are.
+    `export` is a folder for copies of the runs' tables, from which the report can be drawn again.
     """
     if smooth < 1 or (burn_in or 0) < 0:
         raise InputError("--smooth must be at least 1, and --burn-in at least 0.")
@@ -123,6 +126,8 @@ def write_report(
     page = Path(out or default).expanduser() / "index.html"
     output, keys, sections = Output(page.parent, "report", _linked_from(page)), _keys(groups), []
     output.require_free(page.name)
+    if export is not None:
+        exporting.export(given, Path(export).expanduser())
     # Plain names go to a single run's own section. Among several, they stay with their section.
     plain = output.subject if len(given) > 1 and output.subject in keys else keys[0]
     with output.writing(plain, whole=True) as folder:

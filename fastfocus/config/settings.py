@@ -178,6 +178,9 @@ class Config:
     physics: Physics = declare("auto", FINE_TUNING, needs=needs.ENGINE)
     # Pretraining steps to fine-tune from, or `all`. Empty means the last.
     checkpoints: tuple[str, ...] = declare((), SELECTION)
+    # In `finetune`: of those checkpoints (here empty means all), use only each seed's one with
+    # the highest or the lowest CV in the run's audit, or both.
+    by_cv: tuple[Literal["highest", "lowest"], ...] = declare((), SELECTION)
     # The critic heads that may form TD targets while fine-tuning (FOCUS):
     # all, low, high, random, outliers, state or low_footprint.
     # Add :K for a pool of K heads, +until=STEP to go back to all heads at that step, or

@@ -144,6 +144,7 @@ def canonical(config: Config) -> Config:
     rules = [rule for text in config.mixing for rule in (ROAD_TABLE if text == "table" else [text])]
     return dataclasses.replace(
         config,
+        by_cv=tuple(sorted(set(config.by_cv))),
         pools=tuple(dict.fromkeys(str(Pool.parse(text)) for text in config.pools)),
         mixing=tuple(dict.fromkeys(str(Mixing.parse(text)) for text in rules)),
     )

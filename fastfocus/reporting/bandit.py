@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from fastfocus.config.settings import Road
 from fastfocus.config.variants import at_point
 from fastfocus.reporting import statistics
+from fastfocus.reporting.comparisons import comparable
 from fastfocus.reporting.results import Results, mean_of_finite
 from fastfocus.reporting.sheet import INTERVAL_NOTE, Sheet
 from fastfocus.reporting.style import THIN_LINES, Look, band, legend, panels, step_axis, styled
@@ -20,6 +21,8 @@ from fastfocus.runs.lane import Lane, Variant
 DRAWN = 4
 _POINTS = 12
 UNIFORM = "acts as uniform"
+# Swept settings that `uniform` does not read.
+_BANDITS_OWN = ("road.exploration=", "road.window=", "road.kappa=")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,6 +105,15 @@ def verdict(lanes: Sequence[History], arms: np.ndarray) -> str:
     )
 
 
+def _minus_uniform(results: Results, road: Variant) -> statistics.Estimate | None:
+    """Lanes of `uniform` serve for every value of the bandit's own settings."""
+    shared = " ".join(x for x in road.sweep.split() if not x.startswith(_BANDITS_OWN))
+    for sweep in (road.sweep, shared):
+        if comparable(results, road, uniform := road._replace(mixing="uniform", sweep=sweep)):
+            return results.measure.difference(results.final(road), results.final(uniform))
+    return None
+
+
 def table(results: Results, found: dict[Variant, list[History]]) -> Sheet:
     arms, rows = np.unique(results.config.road.arms), []
     for variant, lanes in found.items():
@@ -116,6 +128,7 @@ def table(results: Results, found: dict[Variant, list[History]]) -> Sheet:
                 "bonus": mean_of_finite(x.bonus[-1] for x in lanes).value,
                 "distance from uniform": statistics.mean(distances).within(0, 1),
                 "by chance": float(np.mean([_distance_by_chance(x, len(arms)) for x in pulls])),
+                "final minus uniform's": _minus_uniform(results, variant),
             }
         )
     note = (
@@ -126,6 +139,7 @@ def table(results: Results, found: dict[Variant, list[History]]) -> Sheet:
         f"{INTERVAL_NOTE}"
     )
     styles = {"pulls a lane": ".0f", "spread": ".3g", "bonus": ".3g"}
+    styles["final minus uniform's"] = f"+{results.measure.style}"
     return Sheet("bandit", "Is ROAD choosing?", rows, note, styles)
 
 

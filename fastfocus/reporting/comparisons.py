@@ -11,6 +11,9 @@ from fastfocus.reporting.statistics import Sample
 from fastfocus.runs.lane import Variant
 from fastfocus.runs.tables import Row
 
+# The pools that the others are compared with.
+CONTROLS = ("all", "random")
+
 
 def transfers(results: Results, variant: Variant, burn_in: int) -> dict[str, dict[int, Sample]]:
     """Table 2's metrics by name, then by seed, for the seeds that reached the last step."""
@@ -41,7 +44,7 @@ def transfer_table(results: Results, burn_in: int) -> Sheet | None:
         metrics = {
             name: list(x.values()) for name, x in transfers(results, variant, burn_in).items()
         }
-        cv = results.cv(variant.checkpoint)
+        cv = results.start_cv(variant)
         rows.append(
             {
                 "variant": results.label(variant),
@@ -82,10 +85,11 @@ def _pairs(results: Results, variant: Variant, other: Variant) -> int:
     return len(results.final(variant).keys() & results.final(other).keys())
 
 
-def against_all(results: Results, burn_in: int) -> Sheet | None:
+def against(results: Results, control: str, burn_in: int) -> Sheet | None:
     rows: list[Row] = []
     for variant in results.variants:
-        if comparable(results, variant, baseline := variant._replace(pool="all")):
+        baseline = variant._replace(pool=control)
+        if variant.pool != "all" and comparable(results, variant, baseline):
             own, theirs = (transfers(results, each, burn_in) for each in (variant, baseline))
             changes = {name: results.measure.difference(own[name], theirs[name]) for name in own}
             counts = {
@@ -97,8 +101,15 @@ def against_all(results: Results, burn_in: int) -> Sheet | None:
         return None
     note = f"{INTERVAL_NOTE} Not corrected for the number of comparisons."
     styles = dict.fromkeys(rows[0], f"+{results.measure.style}")
-    title = "Each pool minus the pool `all`, paired by seed"
-    return Sheet("paired", title, rows, note, styles, results.definition)
+    title = f"Each pool minus the pool `{control}`, paired by seed"
+    return Sheet(
+        "paired" if control == "all" else f"paired-{control}",
+        title,
+        rows,
+        note,
+        styles,
+        results.definition,
+    )
 
 
 def _mixing_rows(results: Results, road: Variant, rivals: list[Variant]) -> list[Row]:

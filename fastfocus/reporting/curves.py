@@ -46,9 +46,9 @@ def facets(results: Results, variants: Sequence[Variant]) -> Facets:
 
     def words(variant: Variant, name: str) -> str:
         value = getattr(variant, name)
-        return {"checkpoint": f"from {step_text(variant.checkpoint)}", "pool": f"pool {value}"}.get(
-            name, value or "not swept"
-        )
+        if name == "checkpoint":
+            return f"from {step_text(value) if isinstance(value, int) else value}"
+        return f"pool {value}" if name == "pool" else value or "not swept"
 
     found: Facets = collections.defaultdict(dict)
     for variant in variants:

@@ -64,17 +64,19 @@ def result(cell: Cell) -> Estimate:
 
 def pretrained(cell: Cell) -> Estimate:
     """Of the seeds that have a result."""
-    before = cell.results.at(None, cell.checkpoint)
+    before = cell.results.start(cell.variant)
     return cell.results.measure.estimate([before[seed] for seed in final(cell) if seed in before])
 
 
 def share_pretraining(one: Cell, other: Cell) -> bool:
     """Whether two or more seeds go on from the very same weights in both."""
-    ours, theirs, step = one.results, other.results, one.checkpoint
+    ours, theirs = one.results, other.results
     seeds = final(one).keys() & final(other).keys()
-    if len(seeds) < 2 or step != other.checkpoint or ours.offline_sweep != theirs.offline_sweep:
+    starts = ours.checkpoints(one.variant).items() & theirs.checkpoints(other.variant).items()
+    shared = {(seed, step) for seed, step in starts if seed in seeds}
+    if len(seeds) < 2 or len(shared) < len(seeds) or ours.offline_sweep != theirs.offline_sweep:
         return False
-    audited = {(seed, step) for seed in seeds} & ours.audits.keys() & theirs.audits.keys()
+    audited = shared & ours.audits.keys() & theirs.audits.keys()
     return same_pretraining(ours.manifest, theirs.manifest) and all(
         agree(*(each.audits[key].footprint.tolist() for each in (ours, theirs))) for key in audited
     )

@@ -95,7 +95,7 @@ def _marks(results: Results, phase: str) -> dict[Lane, _Mark]:
             health = min(flags, key=flags.__getitem__)
             found[lane] = _STATES.get(health, health), flags[health]
     finals = {
-        Lane(seed, *variant or ()): sample.value
+        results.lane(variant, seed): sample.value
         for variant in (results.variants if phase == "online" else [None])
         for seed, sample in results.final(variant).items()
     }
@@ -218,7 +218,7 @@ def failures(results: Results, training: list[Row]) -> Sheet | None:
     rows, logged = [], _by_lane(training)
     for variant in (None, *results.variants):
         for seed in results.failures(variant):
-            lane = Lane(seed, *variant or ())
+            lane = results.lane(variant, seed)
             if lane not in results.flags and Lane(seed) in results.flags:
                 continue  # Its pretraining has a row.
             flags = results.flags.get(lane, {})

@@ -12,7 +12,7 @@ from fastfocus.config.presets import choices_of
 from fastfocus.reporting.preamble import shown
 from fastfocus.reporting.results import Results
 from fastfocus.runs.compatibility import differences, settings_that
-from fastfocus.runs.lane import Variant
+from fastfocus.runs.lane import Variant, start_in_words
 from fastfocus.runs.pooling import grouped
 from fastfocus.tasks.defaults import for_task
 from fastfocus.tasks.interface import Task
@@ -50,10 +50,6 @@ class Cell:
     @property
     def label(self) -> str:
         return self.results.group[0].protocol.get("label", "")
-
-    @property
-    def checkpoint(self) -> int:
-        return self.variant.checkpoint if self.variant else self.results.last_step(None)
 
     @functools.cached_property
     def settings(self) -> dict[str, Any]:
@@ -105,7 +101,7 @@ def in_words(key: str, value: Any) -> str:
     if key in _BARE or (value is None and key in Variant._fields):
         return "pretraining only" if key == "mixing" and value is None else value or ""
     if key == "checkpoint":
-        return f"from {value:,}"
+        return start_in_words(value)
     return f"{key}{'=' if '.' in key else ' '}{shown(value)}"
 
 

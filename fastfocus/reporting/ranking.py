@@ -1,7 +1,6 @@
-"""Whether the audit's ranking means anything: what makes it, how sure it is, and what it gains."""
+"""Whether the audit's ranking means anything: what makes it, and how sure it is."""
 
 import collections
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fastfocus.focus.footprints import INCONSISTENCY_WEIGHT
-from fastfocus.reporting import statistics
-from fastfocus.reporting.comparisons import comparable, transfers
+from fastfocus.reporting.pool_gains import Gains, cv_and_gain
 from fastfocus.reporting.results import Results, mean_of_finite
 from fastfocus.reporting.sheet import INTERVAL_NOTE, Sheet
 from fastfocus.reporting.statistics import Z
 from fastfocus.reporting.style import MOST_LINES, Look, band, legend, panels, step_axis, styled
-
-# By pool, then by seed: a (CV, gain) for each checkpoint.
-Gains = Mapping[str, Mapping[int, list[tuple[float, float]]]]
 
 
 class Checkpoint(NamedTuple):
@@ -74,47 +69,6 @@ def table(results: Results, found: dict[int, list[Checkpoint]]) -> Sheet:
     return Sheet("ranking", "What the ranking rests on", rows, note, styles, results.definition)
 
 
-def gains(results: Results, burn_in: int) -> Gains:
-    """Each pool's AUC minus that of `all`, from the same checkpoint of the same seed."""
-    found: dict[str, dict[int, list[tuple[float, float]]]] = collections.defaultdict(dict)
-    ways = {(variant.mixing, variant.sweep) for variant in results.variants}
-    for variant in results.variants:
-        if not comparable(results, variant, baseline := variant._replace(pool="all")):
-            continue
-        own, theirs = (transfers(results, each, burn_in)["AUC"] for each in (variant, baseline))
-        name = ", ".join(filter(None, variant[1:] if len(ways) > 1 else [variant.pool]))
-        for seed, cv in results.cv(variant.checkpoint).items():
-            if seed in own and seed in theirs:
-                point = cv, own[seed].value - theirs[seed].value
-                if np.isfinite(point).all():
-                    found[name].setdefault(seed, []).append(point)
-    return dict(found)
-
-
-def gain_table(results: Results, found: Gains) -> Sheet:
-    rows = [
-        {
-            "pool": name,
-            "gain for each 0.1 of CV": statistics.slope(
-                [np.multiply(x, (10, 1)) for x in own.values()]
-            ),
-            "lowest CV": min(cv for points in own.values() for cv, _ in points),
-            "highest CV": max(cv for points in own.values() for cv, _ in points),
-            "checkpoints": sum(map(len, own.values())),
-            "seeds": len(own),
-        }
-        for name, own in found.items()
-    ]
-    note = (
-        "The slope of a least-squares line through every checkpoint's CV and its pool's AUC minus "
-        "that of `all`. The 95% interval is a jackknife's over seeds, and needs four of them."
-    )
-    styles = {"gain for each 0.1 of CV": "+.2f", "lowest CV": ".3f", "highest CV": ".3f"}
-    return Sheet(
-        "gain-by-cv", "Does a pool's gain grow with CV?", rows, note, styles, results.definition
-    )
-
-
 def _draw_terms(axes: Axes, found: dict[int, list[Checkpoint]]) -> None:
     looks = {"gap": Look("black"), "0.1 x inconsistency": Look("#999999", "s", "--")}
     for index, (name, look) in enumerate(looks.items()):
@@ -137,7 +91,7 @@ def _draw_gains(axes: Axes, found: Gains) -> None:
     axes.axhline(0, color="grey", linewidth=0.8)
     for number, (name, own) in enumerate(list(found.items())[:MOST_LINES]):
         colour, marker, _ = Look.of(number)
-        points = np.concatenate(list(own.values())).T
+        points = np.concatenate(cv_and_gain(own)).T
         axes.plot(*points, marker, color=colour, markersize=3.5, alpha=0.8, label=f"pool {name}")
     axes.set(xlabel="CV of the footprints", ylabel="AUC minus that of pool all")
     axes.locator_params("x", nbins=4)

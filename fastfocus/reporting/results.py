@@ -1,6 +1,7 @@
 """The rows of runs that share a protocol, arranged by variant and seed."""
 
 import collections
+import dataclasses
 import functools
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -12,7 +13,7 @@ from fastfocus.reporting import statistics
 from fastfocus.reporting.measures import Measure
 from fastfocus.reporting.statistics import Estimate, Sample
 from fastfocus.runs.folder import Manifest, Run, lengths
-from fastfocus.runs.lane import Lane, Variant
+from fastfocus.runs.lane import Lane, Variant, start_in_words
 from fastfocus.runs.pooling import Stored
 from fastfocus.runs.tables import Row
 
@@ -111,16 +112,19 @@ class Results:
         return self.measure.name
 
     @functools.cached_property
-    def _planned(self) -> dict[Variant | None, list[int]]:
-        found = collections.defaultdict(set)
+    def _planned(self) -> dict[Variant | None, dict[int, Lane]]:
+        found: dict[Variant | None, dict[int, Lane]] = collections.defaultdict(dict)
         for run in self.runs:
             for lane in _lanes_of(run, self.offline_sweep):
-                found[variant_of(lane)].add(lane.seed)
-        return {variant: sorted(seeds) for variant, seeds in found.items()}
+                found[variant_of(lane)][lane.seed] = dataclasses.replace(lane, offline_sweep="")
+        return {variant: dict(sorted(lanes.items())) for variant, lanes in found.items()}
 
-    def planned(self, variant: Variant | None) -> list[int]:
-        """Its seeds, whether or not they have results."""
-        return self._planned.get(variant, [])
+    def planned(self, variant: Variant | None) -> dict[int, Lane]:
+        """Its lanes by seed, whether or not they have results."""
+        return self._planned.get(variant, {})
+
+    def lane(self, variant: Variant | None, seed: int) -> Lane:
+        return self.planned(variant)[seed] if variant else Lane(seed)
 
     @functools.cached_property
     def seeds(self) -> list[int]:
@@ -128,7 +132,8 @@ class Results:
 
     @functools.cached_property
     def variants(self) -> list[Variant]:
-        return sorted(filter(None, self._planned), key=lambda variant: variant.checkpoint)
+        variants = filter(None, self._planned)
+        return sorted(variants, key=lambda x: (isinstance(x.checkpoint, str), x.checkpoint))
 
     @functools.cached_property
     def _by_step(self) -> dict[Variant | None, dict[int, dict[int, Sample]]]:
@@ -170,8 +175,21 @@ class Results:
     def final(self, variant: Variant | None) -> dict[int, Sample]:
         return self.at(variant, self.last_step(variant))
 
-    def start(self, variant: Variant) -> dict[int, Sample]:
-        return self.at(None, variant.checkpoint)
+    def checkpoints(self, variant: Variant | None) -> dict[int, int]:
+        """By seed, the step that its fine-tuning starts from, or else pretraining's `last_step`."""
+        if variant is None:
+            return dict.fromkeys(self.seeds, self.last_step(None))
+        return {seed: lane.start[1] for seed, lane in self.planned(variant).items()}
+
+    def start(self, variant: Variant | None) -> dict[int, Sample]:
+        """By seed, the evaluation at its `checkpoints`."""
+        steps = self.checkpoints(variant).items()
+        return {seed: self.at(None, at)[seed] for seed, at in steps if seed in self.at(None, at)}
+
+    def start_cv(self, variant: Variant | None) -> dict[int, float]:
+        """By seed, the audit's CV at its `checkpoints`."""
+        steps = self.checkpoints(variant).items()
+        return {seed: self.cv(at)[seed] for seed, at in steps if seed in self.cv(at)}
 
     def unfinished(self, variant: Variant | None) -> int:
         """How many of its seeds have yet to reach the length that they were last asked for."""
@@ -179,7 +197,9 @@ class Results:
             return len(self.planned(None)) - len(self.at(None, self.config.offline.steps))
         # When pretraining is made longer, variants from its earlier end keep the length that they
         # had.
-        left_behind = not self.config.checkpoints and variant.checkpoint < self.config.offline.steps
+        left_behind = (
+            not self.config.checkpoints and variant.checkpoint != self.config.offline.steps
+        )
         ends = [
             x["online.steps"] for x in self._lengths if x["offline.steps"] == variant.checkpoint
         ]
@@ -239,9 +259,9 @@ class Results:
             if row["return"] is None or not math.isfinite(row["return"])
         }
         found: dict[Variant | None, dict[int, str]] = collections.defaultdict(dict)
-        for variant, seeds in self._planned.items():
+        for variant, lanes in self._planned.items():
             step = self.last_step(variant)
-            for lane in (Lane(seed, *variant or ()) for seed in seeds):
+            for lane in lanes.values():
                 if health := "nan" if (lane, step) in broken else self._health(lane, step):
                     found[variant][lane.seed] = health
         return found
@@ -257,7 +277,7 @@ class Results:
 
     def label(self, variant: Variant) -> str:
         """Names what tells this variant from the others."""
-        parts = (f"from {variant.checkpoint:,}", variant.pool, variant.mixing, variant.sweep)
+        parts = (start_in_words(variant.checkpoint), variant.pool, variant.mixing, variant.sweep)
         return ", ".join(x for x, shown in zip(parts, self._varying, strict=True) if shown and x)
 
 

@@ -12,6 +12,7 @@ from fastfocus.reporting import (
     curves,
     lane_histories,
     map_figures,
+    pool_gains,
     ranking,
     summaries,
     video,
@@ -67,10 +68,12 @@ def _runs_table(results: Results) -> Sheet:
 
 def _pools(results: Results, burn_in: int) -> Contents:
     yield comparisons.transfer_table(results, burn_in)
-    if paired := comparisons.against_all(results, burn_in):
+    if paired := comparisons.against(results, "all", burn_in):
         yield paired
         note = f"{paired.note} At most {audit_figures.DIFFERENCES} rows are drawn."
         yield Picture("differences", "Paired differences", audit_figures.differences(paired), note)
+    yield comparisons.against(results, "random", burn_in)
+    yield pool_gains.table(results, burn_in)
 
 
 def _mixing(results: Results) -> Contents:
@@ -105,11 +108,11 @@ def _audit(results: Results, burn_in: int) -> Contents:
     yield audit_tables.over_seeds(rows, results.measure, results.definition)
     yield audit_tables.turnover(results.audits, results.definition)
     if ranked := ranking.checkpoints(results):
-        gains = ranking.gains(results, burn_in)
+        gains = pool_gains.audited(pool_gains.gains(results, burn_in))
         title, note = "Does the ranking mean anything?", "A dot is one checkpoint of one seed."
         yield Picture("ranking-checks", title, ranking.figure(ranked, gains), note)
         yield ranking.table(results, ranked)
-        yield ranking.gain_table(results, gains) if gains else None
+        yield pool_gains.slope_table(results, gains) if gains else None
     yield audit_tables.each_checkpoint(rows, results.definition)
 
 

@@ -25,12 +25,8 @@ def variants_or_pretraining(results: Results) -> list[Variant | None]:
 def _summary_row(results: Results, variant: Variant | None) -> Row:
     """All of it is over the seeds that have reached the row's step, if any has."""
     measure, final = results.measure, results.final(variant)
-    checkpoint = variant.checkpoint if variant else results.last_step(None)
-    seeds, before, cv = (
-        final or results.planned(variant),
-        results.at(None, checkpoint),
-        results.cv(checkpoint),
-    )
+    seeds = [*(final or results.planned(variant))]
+    before, cv = results.start(variant), results.start_cv(variant)
     row: Row = {"pretrained": measure.estimate([before[seed] for seed in seeds if seed in before])}
     if variant:
         row = {"variant": results.label(variant)} | row
@@ -57,14 +53,17 @@ def summary(results: Results) -> Sheet:
 def each_seed(results: Results) -> Sheet:
     rows = []
     for variant in variants_or_pretraining(results):
-        checkpoint = variant.checkpoint if variant else results.last_step(None)
-        before, final = results.at(None, checkpoint), results.final(variant)
+        before, final, cv = (
+            results.start(variant),
+            results.final(variant),
+            results.start_cv(variant),
+        )
         for seed in results.planned(variant):
             start, end = (x[seed].value if seed in x else None for x in (before, final))
             row: Row = (
                 {"variant": results.label(variant)} if variant and len(results.variants) > 1 else {}
             )
-            row |= {"seed": seed, "pretrained": start, "audit CV": results.cv(checkpoint).get(seed)}
+            row |= {"seed": seed, "pretrained": start, "audit CV": cv.get(seed)}
             if variant:
                 row |= {"fine-tuned": end, "change": None if None in (start, end) else end - start}  # type: ignore[operator]
             state = results.failures(variant).get(seed, "unfinished" if end is None else "ok")

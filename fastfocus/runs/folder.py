@@ -25,7 +25,7 @@ from fastfocus.tasks.registry import from_description
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-FORMAT = 5
+FORMAT = 6
 MANIFEST = "manifest.json"
 GENERATED_DATA = "generated-data.hdf5"
 GIVEN_DATA = "given-data.npz"

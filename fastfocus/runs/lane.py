@@ -8,10 +8,15 @@ from typing import Any, NamedTuple
 class Variant(NamedTuple):
     """One way of fine-tuning, which every seed goes through."""
 
-    checkpoint: int
+    # The pretraining step that it starts from, or `highest CV` or `lowest CV` under --by-cv.
+    checkpoint: int | str
     pool: str
     mixing: str
     sweep: str
+
+
+def start_in_words(checkpoint: int | str) -> str:
+    return f"from {checkpoint:,}" if isinstance(checkpoint, int) else f"from {checkpoint}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +29,8 @@ class Lane:
     sweep: str = ""
     # The values of --offline.sweep that it pretrains with, or was pretrained with.
     offline_sweep: str = ""
+    # `highest` or `lowest`, if --by-cv chose its checkpoint.
+    by_cv: str = ""
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> "Lane":
@@ -36,19 +43,25 @@ class Lane:
         return Lane(self.seed, offline_sweep=self.offline_sweep)
 
     @property
+    def start(self) -> tuple["Lane", int]:
+        """The pretraining lane and the step that a fine-tuning lane goes on from."""
+        assert self.checkpoint is not None
+        return self.pretraining, self.checkpoint
+
+    @property
     def phase(self) -> str:
         return "offline" if self.checkpoint is None else "online"
 
     @property
     def variant(self) -> Variant:
-        assert self.checkpoint is not None
-        return Variant(self.checkpoint, self.pool, self.mixing, self.sweep)
+        checkpoint = f"{self.by_cv} CV" if self.by_cv else self.start[1]
+        return Variant(checkpoint, self.pool, self.mixing, self.sweep)
 
     @property
     def columns(self) -> dict[str, Any]:
         return {"phase": self.phase, **vars(self)}
 
     def __str__(self) -> str:
-        start = "" if self.checkpoint is None else f"from-{self.checkpoint}"
+        start = "" if self.checkpoint is None else f"from-{self.variant.checkpoint}"
         parts = (f"seed-{self.seed}", self.offline_sweep, start, self.pool, self.mixing, self.sweep)
         return "_".join(filter(None, parts)).replace(":", "-").replace(" ", "_")

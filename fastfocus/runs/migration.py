@@ -21,7 +21,7 @@ FORMAT_1_SETTINGS = {"focus.definition": "equations"}
 # Columns that earlier formats' tables lack, and what each of their rows would hold.
 ADDED_COLUMNS = {"definition": "equations"} | dict.fromkeys(
     "return_std offline_sweep length q_start discounted_return margin_error training_episodes "
-    "training_success training_return".split(),
+    "training_success training_return by_cv".split(),
     "",
 )
 

@@ -51,6 +51,11 @@ class Stored:
         return {lane for wave in self.run.manifest.waves.values() for lane in wave}
 
     @functools.cached_property
+    def chosen_by_cv(self) -> dict[tuple[Lane, str], int]:
+        """The step, by pretraining lane and by `highest` or `lowest`."""
+        return {(lane.pretraining, lane.by_cv): lane.start[1] for lane in self.lanes if lane.by_cv}
+
+    @functools.cached_property
     def audit_traces(self) -> Traces:
         """A checkpoint is known by its audit, since each of its forks scores it anew."""
         return {
@@ -82,6 +87,9 @@ def _from_other_files(one: Manifest, other: Manifest) -> bool:
 
 
 def _clash(one: Stored, other: Stored) -> str | None:
+    for (lane, end), step in one.chosen_by_cv.items():
+        if other.chosen_by_cv.get((lane, end), step) != step:
+            return f"the {end} CV of {lane} is at another checkpoint than in {other.run.name}"
     pairs = [(one.audit_traces, other.audit_traces)]
     if one.lanes & other.lanes:
         pairs.append((one.lane_traces, other.lane_traces))

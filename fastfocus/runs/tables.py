@@ -34,11 +34,12 @@ _LAST_COLUMNS = {
     "training": ("training_episodes", "training_success", "training_return"),
 }
 COLUMNS = {
-    name: (*own, "offline_sweep", *_LAST_COLUMNS.get(name, ()))
+    name: (*own, "offline_sweep", *_LAST_COLUMNS.get(name, ()), *["by_cv"] * ("pool" in own))
     for name, own in _FIRST_COLUMNS.items()
 }
 _TEXT = (
     "offline_sweep",
+    "by_cv",
     "phase",
     "pool",
     "mixing",

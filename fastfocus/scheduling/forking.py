@@ -26,6 +26,7 @@ from fastfocus.runs.folder import Manifest, Paths, Run, as_paths, lengths
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.snapshots import Snapshot, Source
 from fastfocus.scheduling import stages
+from fastfocus.scheduling.by_cv import chosen_by_cv
 from fastfocus.scheduling.data_needs import require_fit
 from fastfocus.scheduling.job import Job, controlled
 from fastfocus.scheduling.launch import Work, execute
@@ -36,7 +37,7 @@ from fastfocus.tasks.interface import Task
 
 def _choices(sources: Sequence[Source], changes: Mapping[str, Any], task: Task | None) -> Choices:
     swept = [text for source in sources if source.run for text in source.run.config.offline.sweep]
-    fresh = {"checkpoints": (), "sweep": (), "label": ""}
+    fresh = {"checkpoints": (), "by_cv": (), "sweep": (), "label": ""}
     fresh["offline.sweep"] = tuple(dict.fromkeys(swept))
     return dataclasses.replace(choices_for(sources[0], task).inheriting(fresh), given=changes)
 
@@ -118,7 +119,7 @@ def finetune(paths: Paths, changes: Mapping[str, Any], options: Options) -> Run:
         sources = snapshots.find(paths, override(Config(), common).first_seed)
         # A checkpoint that is named by its own path is meant, and not only the last of them.
         whole = {source.path for source in sources} & {path.resolve() for path in as_paths(paths)}
-        given = {"checkpoints": () if whole else "all", **changes}
+        given = {"checkpoints": () if whole and not changes.get("by_cv") else "all", **changes}
         config = _config(sources, _choices(sources, given, None))
         seeds = _seeds(sources, config, changes)
         starts = _starts(sources, config, seeds)
@@ -128,6 +129,11 @@ def finetune(paths: Paths, changes: Mapping[str, Any], options: Options) -> Run:
         _require_same_state(choices, data)
         warnings = choices.idle(False, data.task.settings_used)
         warnings += require_fit(config, choices, data, pretrains=False)
+        beginnings = (
+            chosen_by_cv(sources, starts, config)
+            if config.by_cv
+            else [dataclasses.replace(each.lane, checkpoint=each.step) for each in starts]
+        )
         steps = sorted({each.step for each in starts})
         config = override(
             config,
@@ -146,8 +152,7 @@ def finetune(paths: Paths, changes: Mapping[str, Any], options: Options) -> Run:
         record = record_of(data, str(data_path.resolve()))
         wanted = Manifest(config, data.task, record, code=code.current(config, data.task))
         wanted = _descending_from(wanted, sources, starts)
-        pairs = [(each.lane, each.step) for each in starts]
-        work = _work(Request(wanted, changes), data, pairs, sources, starts, place)
+        work = _work(Request(wanted, changes), data, beginnings, sources, starts, place)
         return execute(controls, dataclasses.replace(work, warnings=warnings))
 
 
@@ -182,13 +187,14 @@ def _as_pretrained(config: Config, source: Source) -> Config:
 def _work(
     request: Request,
     data: Dataset,
-    pairs: Sequence[tuple[Lane, int]],
+    beginnings: Sequence[Lane],
     sources: Sequence[Source],
-    starts: Sequence[Snapshot],
+    saved: Sequence[Snapshot],
     place: tuple[Path, str],
 ) -> Work:
-    """`pairs` has every lane's pretraining and checkpoint, and `starts` those that must be read."""
-    wanted = request.manifest
+    """`beginnings` is for `online_lanes`. `saved` is empty if no checkpoint needs to be read."""
+    wanted, used = request.manifest, {lane.start for lane in beginnings}
+    starts = [each for each in saved if (each.lane, each.step) in used]
     # Q was learned for the parent's rewards, and its errors mean something only against those.
     audited = _as_pretrained(wanted.config, sources[0]) if starts else wanted.config
     spare = [] if audited == wanted.config else [dataclasses.replace(data, rows=data.rows.copy())]
@@ -200,14 +206,16 @@ def _work(
         del as_pretrained
         stages.finetune(job, plan, starts)
 
-    return Work(request, data, online_lanes(wanted.config, pairs), place, fork)
+    return Work(request, data, online_lanes(wanted.config, beginnings), place, fork)
 
 
 def resumed(run: Run, request: Request, data: Dataset, parents: Paths) -> Work:
     """The rest of a fork. It needs its parents only if some of its lanes have not begun."""
     stored, wanted, config = run.manifest, request.manifest, request.manifest.config
     lanes = [lane for wave in stored.waves.values() for lane in wave]
-    pairs = list(dict.fromkeys((lane.pretraining, lane.variant.checkpoint) for lane in lanes))
+    beginnings = list(
+        dict.fromkeys(dataclasses.replace(lane, pool="", mixing="", sweep="") for lane in lanes)
+    )
     record = code.pretrained_as(stored.code, wanted.code)
     wanted = dataclasses.replace(wanted, sources=stored.sources, code=record)
     sources: list[Source] = []
@@ -223,7 +231,7 @@ def resumed(run: Run, request: Request, data: Dataset, parents: Paths) -> Work:
                 f"{run.path} needs the checkpoints that it was forked from. Give their place, as "
                 f"in: python -m fastfocus.finetune PARENT --resume {run.path}"
             ) from None
-        starts = _starts(sources, config, sorted({lane.seed for lane, _ in pairs}))
+        starts = _starts(sources, config, sorted({lane.seed for lane in lanes}))
         wanted = _descending_from(wanted, sources, starts)
     request = dataclasses.replace(request, manifest=wanted)
-    return _work(request, data, pairs, sources, starts, (run.path.parent, "fork"))
+    return _work(request, data, beginnings, sources, starts, (run.path.parent, "fork"))

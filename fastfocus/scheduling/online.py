@@ -153,10 +153,7 @@ class OnlinePhase:
         return stored.replace(env=env.revived(stored.env, so_far))
 
     def start(self) -> OnlineState:
-        saved, audits = zip(
-            *(self.starts[lane.pretraining, lane.variant.checkpoint] for lane in self.lanes),
-            strict=True,
-        )
+        saved, audits = zip(*(self.starts[lane.start] for lane in self.lanes), strict=True)
         pools = None
         if self.job.config.heads:
             pools = np.array(list(self._choose(0, dict(enumerate(audits))).values()))
@@ -188,9 +185,7 @@ class OnlinePhase:
         masks, rows = {}, []
         for index, audit in audits.items():
             lane, pool = self.lanes[index], self.pools[index]
-            masks[index] = pool_mask(
-                pool, audit, self.job.config, (lane.seed, lane.variant.checkpoint, step)
-            )
+            masks[index] = pool_mask(pool, audit, self.job.config, (lane.seed, lane.start[1], step))
             heads = (
                 "per state"
                 if pool.rule == "state"

@@ -29,12 +29,14 @@ def offline_lanes(config: Config) -> list[Lane]:
     return [Lane(seed, offline_sweep=point) for point in points for seed in config.seed_list]
 
 
-def online_lanes(config: Config, starts: Sequence[tuple[Lane, int]]) -> list[Lane]:
-    """Every variant, from each pair of a pretraining lane and the step of its checkpoint."""
+def online_lanes(config: Config, starts: Sequence[Lane]) -> list[Lane]:
+    """Every variant of each start: a lane that has a checkpoint, but no pool, rule or sweep yet."""
     check_lanes(config, len(starts))
     ways = list(itertools.product(config.pools, config.mixing, sweep_points(config, config.sweep)))
     return [
-        Lane(lane.seed, step, *way, lane.offline_sweep) for lane, step in starts for way in ways
+        dataclasses.replace(start, pool=pool, mixing=mixing, sweep=sweep)
+        for start in starts
+        for pool, mixing, sweep in ways
     ]
 
 

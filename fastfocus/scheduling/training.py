@@ -53,7 +53,8 @@ def whole_loop(request: Request, data: Dataset | None) -> Work:
     steps = fork_steps(config, kept_steps(config))
     if config.online.steps:
         check_lanes(config, len(steps) * len(lanes))
-        lanes += online_lanes(config, [(lane, step) for step in steps for lane in lanes])
+        starts = [dataclasses.replace(lane, checkpoint=step) for step in steps for lane in lanes]
+        lanes += online_lanes(config, starts)
     label = re.sub(r"[^\w-]", "_", f"{request.manifest.task.name}-{config.preset}")[-200:]
     return Work(request, data, lanes, (Path("runs"), label), _stages)
 
@@ -62,6 +63,11 @@ def train(choices: Choices, options: Options, arrays: Arrays | None) -> Run:
     """With `arrays`, they are the dataset."""
     with controlled(options) as controls:
         config, stated = choices.config(), choices.stated
+        if config.by_cv:
+            raise InputError(
+                "--by-cv chooses among checkpoints that have been audited. Pretrain with "
+                "--online.steps 0, and then give --by-cv to `finetune`."
+            )
         source: Arrays | Path | None = arrays
         if arrays is None and config.dataset is not None:
             source = locate(config.dataset, config.env or config.default_env)

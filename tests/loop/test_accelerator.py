@@ -137,7 +137,7 @@ def test_its_defaults_in_two_processes_on_loopback_and_a_cpu_that_goes_on_from_t
 def test_nothing_in_a_step_waits_for_a_value(accelerator, changes):
     """Its one loop of unknown length is the chunk's. A branch on a constant is none."""
     job = job_for(**changes, online={"penalty": True})
-    (lane, *_), layout = online_lanes(job.config, [(Lane(0), 0)]), job.layout(1)
+    (lane, *_), layout = online_lanes(job.config, [Lane(0, 0)]), job.layout(1)
     text = sizing.Sizer(job, None).chunk(lane, layout).compile().as_text()
     loops = [line for line in text.splitlines() if " while(" in line]
     assert sum("known_trip_count" not in line for line in loops) == 1

@@ -5,6 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import scipy.stats
 from PIL import Image
 
 import fastfocus
@@ -12,7 +13,7 @@ from fastfocus.config.settings import Road
 from fastfocus.focus.footprints import GROUPS, Audit, calibration_rows
 from fastfocus.focus.margins import margin_errors
 from fastfocus.replay.road import Bandit
-from fastfocus.reporting import bandit, ranking, video
+from fastfocus.reporting import bandit, comparisons, pool_gains, ranking, video
 from fastfocus.runs.lane import Lane
 from fastfocus.tasks.registry import find_task
 from tests.made_up import made_up, merged
@@ -93,8 +94,57 @@ def test_the_ranking_and_its_gain(unbroken):
     (row,) = ranking.table(results, ranking.checkpoints(results)).rows
     assert (row["margin, %"].value, row["its error, %"]) == pytest.approx((25, 12.5))
     assert row["seeds with a clear edge"] == "2 of 4"
-    (row,) = ranking.gain_table(results, ranking.gains(results, 0)).rows
+    (row,) = pool_gains.slope_table(results, pool_gains.gains(results, 0)).rows
     assert row["gain for each 0.1 of CV"] == pytest.approx([0.1] * 3)
+
+
+def test_gains_are_averaged_within_a_seed_and_set_beside_its_cv(unbroken):
+    """Odd seeds have their highest CV at step 40, and `low` gains only from there."""
+    gained = np.array([0.1, 0.2, 0.3, 0.4])
+    starts = [
+        (seed, (20, 40)[(seed + late) % 2], end)
+        for seed in range(4)
+        for late, end in enumerate(("highest", "lowest"))
+    ]
+    lanes = {
+        Lane(seed, step, pool, "none", by_cv=end): {60: value}
+        for seed, step, end in starts
+        for pool, value in (
+            ("all", 0.5),
+            ("random", 0.45),
+            ("low", 0.5 + gained[seed] * (end == "highest")),
+        )
+    }
+    run = made_up(Path("a"), unbroken, lanes)
+    run.table("audit").append(
+        [
+            {"seed": seed, "step": step, "head": head, "inconsistency": 0, "exposure": 0.25}
+            | {"gap": 1 + head * (1 if end == "highest" else 0.1)}
+            for seed, step, end in starts
+            for head in range(4)
+        ]
+    )
+    rows = {(x["pool"], x["minus"]): x for x in pool_gains.table(merged([run]), 0).rows}
+    assert list(rows) == [("random", "all"), ("low", "all"), ("low", "random")]
+    assert [x["gain in AUC"].value for x in rows.values()] == pytest.approx([-0.05, 0.125, 0.175])
+    ends = scipy.stats.ttest_1samp(gained, 0).confidence_interval()
+    assert rows["low", "all"]["highest CV minus lowest"] == pytest.approx((0.25, *ends))
+    paired = comparisons.against(merged([run]), "random", 0).rows
+    assert {x["variant"]: x["AUC"].value for x in paired} == pytest.approx(
+        {"from highest CV, low": 0.3, "from lowest CV, low": 0.05}
+    )
+
+
+def test_a_sweep_of_the_bandit_is_compared_with_unswept_uniform(unbroken):
+    finals = {("uniform", ""): 0.5, ("road", "road.exploration=0.1"): 0.7}
+    finals["road", "agent.polyak=0.1"] = 0.9
+    lanes = {Lane(0, 40, "all", *way): {60: value} for way, value in finals.items()}
+    run = made_up(Path("a"), unbroken, lanes)
+    run.table("mixing").append([x.columns | {"step": 20, "ratio": 0.1, "reward": 1} for x in lanes])
+    results = merged([run])
+    explored, other = bandit.table(results, bandit.histories(results)).rows
+    assert explored["final minus uniform's"].value == pytest.approx(0.2)
+    assert other["final minus uniform's"] is None
 
 
 @pytest.mark.slow

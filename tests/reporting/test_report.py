@@ -42,7 +42,7 @@ def test_runs_merge_and_no_seed_counts_twice(unbroken, tmp_path):
     assert [
         row[key].value for key in ("pretrained", "fine-tuned", "paired change")
     ] == pytest.approx([0.7, 0.5, -0.2])
-    (paired,) = comparisons.against_all(results, 0).rows
+    (paired,) = comparisons.against(results, "all", 0).rows
     # The differences are 0.3, 0.1 and 0.2, and t(2) = 4.302653.
     reach = 4.302653 * 0.1 / np.sqrt(3)
     assert paired["Final"] == pytest.approx((0.2, 0.2 - reach, 0.2 + reach))

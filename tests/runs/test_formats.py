@@ -88,7 +88,7 @@ def test_a_moved_run_and_its_fork_extend_with_their_old_rows_unchanged(old, same
     for run, rows in zip(map(fastfocus.Run, (old.path, fork.path)), before, strict=True):
         assert all(tables(run)[name].startswith(rows[name]) for name in rows)
         assert run.evaluations["step"].max() == 30 and set(run.audit["definition"]) == {"equations"}
-        assert json.loads((run.path / "manifest.json").read_text())["format_version"] == 5
+        assert json.loads((run.path / "manifest.json").read_text())["format_version"] == 6
     assert old.audit["step"].tolist() == [10] * 4 + [20] * 4
 
 
@@ -191,7 +191,7 @@ def test_it_goes_on_with_the_rows_and_episodes_that_it_had(format_2):
 
 def test_a_newer_format_is_refused(copied):
     manifest = copied.path / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 5', '"format_version": 99'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 6', '"format_version": 99'))
     with pytest.raises(fastfocus.InputError, match="has format 99"):
         fastfocus.write_report(copied.path)
 
@@ -243,6 +243,21 @@ def test_a_format_4_run_opens_whole_and_goes_on_as_it_would_have():
     assert len(fastfocus.write_report(run, out="report").tables["comparison"].tidy) == 4
     assert np.isnan(run.evaluations["length"]).all() and contents(run.path) == before
     assert_goes_on_as_it_would_have(run, "format-4")
+
+
+@pytest.mark.slow
+def test_a_format_5_run_opens_whole_and_its_checkpoints_can_be_chosen_by_cv():
+    """Its lanes and tables have no `by_cv`."""
+    run = fastfocus.Run(shutil.copytree(DATA / "format-5", "old") + "/run")
+    before, rows = contents(run.path), tables(run)
+    assert len(fastfocus.write_report(run, out="report").tables["summary"].rows) == 2
+    assert set(run.evaluations["by_cv"]) == {""} and contents(run.path) == before
+    data = DATA / "format-2" / "pendulum.hdf5"
+    longer = fastfocus.train_run(resume=run, dataset=data, online={"steps": 30}, quiet=True)
+    assert all(tables(longer)[name].startswith(rows[name]) for name in rows)
+    assert longer.evaluations["step"].max() == 30
+    fork = fastfocus.finetune_run(run, by_cv="lowest", quiet=True)
+    assert set(fork.pools["by_cv"]) == {"lowest"}
 
 
 def test_earlier_mixing_rules_count_as_todays_in_a_learner_that_has_no_precision(copied):
