@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from measuring import Result, markdown
 from fastfocus.config.settings import Data, TaskSettings
 from fastfocus.datasets.generating import Recipe
 from fastfocus.reporting.statistics import Estimate, mean, share
-from fastfocus.tasks.antmaze import walker
+from fastfocus.tasks.antmaze import collecting, walker
 from fastfocus.tasks.antmaze.ant import ACTION_SECONDS
 from fastfocus.tasks.antmaze.collecting import EPISODE_ROWS, next_cells
 from fastfocus.tasks.antmaze.env import overturned
@@ -26,6 +27,8 @@ from fastfocus.tasks.registry import find_task
 from fastfocus.tasks.rollouts import add_noise
 
 LINGER = 50
+# D4RL's waypoints lie in a square of 1 m.
+D4RL_SPREAD = 0.5
 CROSSING_STEPS = 2000
 
 
@@ -134,7 +137,7 @@ def main(
     episodes: int = 300,
     walker_file: Path = SHIPPED_WALKER,
 ) -> None:
-    """Collects episodes with each policy, by the same recipe and in the same simulator.
+    """Collects episodes with each policy in the same simulator, D4RL's with narrower waypoints.
 
     Args:
         controller: An .npz of D4RL's policy: w0, b0, w1, b1, w_mean, b_mean, w_log_std, b_log_std.
@@ -151,9 +154,9 @@ def main(
             for label, linger in (("walker", None), (f"walker, linger {LINGER}", LINGER))
         }
         if controller:
-            found["D4RL's policy"] = Episodes.of(
-                task, d4rl_collector(controller), episodes
-            ).summary()
+            with mock.patch.object(collecting, "WAYPOINT_SPREAD", D4RL_SPREAD):
+                theirs = Episodes.of(task, d4rl_collector(controller), episodes)
+            found["D4RL's policy"] = theirs.summary()
         rows += [{"task": name, "collector": label} | row for label, row in found.items()]
     giant = {"task": "across OGBench's giant", "collector": "walker"}
     print(markdown([*rows, giant | crosses_giant(walker_file, episodes)]))

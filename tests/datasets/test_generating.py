@@ -12,7 +12,7 @@ import pytest
 import fastfocus
 from fastfocus.config.settings import Data
 from fastfocus.datasets import generating
-from fastfocus.tasks.antmaze import walker
+from fastfocus.tasks.antmaze import collecting, walker
 from fastfocus.tasks.registry import find_task
 from fastfocus.tasks.rollouts import random_collector
 from tests.support import HUNG_SECONDS, SAMPLE, command_line, tiny
@@ -22,11 +22,26 @@ from tests.support import HUNG_SECONDS, SAMPLE, command_line, tiny
 @pytest.mark.parametrize(
     ("name", "d4rl_rate"), [("umaze", 0.55), ("medium-play", 0.39), ("large-play", 0.40)]
 )
-def test_the_walker_arrives_at_least_as_often_as_d4rls_policy(name, d4rl_rate):
+def test_the_walker_arrives_at_least_as_often_as_d4rls_policy(name, d4rl_rate, monkeypatch):
+    """With waypoints in a square of 1 m, as D4RL's policy had."""
+    monkeypatch.setattr(collecting, "WAYPOINT_SPREAD", 0.5)
     task = dataclasses.replace(find_task(f"antmaze-{name}"), data_starts="S", data_goals="G")
     (block,) = generating.Recipe(task, Data(rows=20 * 1001), "d4rl", walker.collector()).blocks()
     assert block["rewards"].reshape(-1, 1001)[:20, : task.episode_steps].any(1).mean() >= d4rl_rate
     assert walker.SHIPPED_WALKER.stat().st_size < 1e6
+
+
+@pytest.mark.slow
+def test_most_ants_arrive_and_some_stay_stuck_at_a_wall():
+    """IQL cannot learn umaze from data that lacks the latter."""
+    task = find_task("antmaze-umaze")
+    (block,) = generating.Recipe(task, Data(rows=40 * 1001), "d4rl", walker.collector()).blocks()
+    last = block["observations"][1000::1001, :2]
+    stuck = last[np.linalg.norm(last - block["infos/goal"][1000::1001], axis=1) > 2]
+    assert 0.05 <= len(stuck) / len(last) <= 0.5
+    walls = task.maze.centre(np.argwhere(task.maze.walls))
+    gaps = np.linalg.norm(np.maximum(np.abs(stuck[:, None] - walls) - 2, 0), axis=-1).min(1)
+    assert np.median(gaps) < 1
 
 
 @pytest.mark.slow

@@ -24,6 +24,10 @@ from fastfocus.tasks.rollouts import row_of
 # D4RL's episodes run this long whatever happens, so ants loiter and lie on their backs.
 EPISODE_ROWS = 1001
 NAVIGATE_ROWS = 501
+# In D4RL's recipe, the most that a waypoint is off its cell's centre along each axis, in metres. A
+# cell reaches 2, so some ants run into walls and some stay stuck, as those of D4RL's clumsier
+# collector do. With no such rows, IQL's value rises towards any wall that has the goal behind it.
+WAYPOINT_SPREAD = 2.5
 _MOVES = np.array([(0, 0), *NEIGHBOURS])
 # In cells of floor. D4RL's largest has 46.
 _LARGE_MAZE = 100
@@ -77,6 +81,14 @@ def episode_rows(task: MazeTask) -> int:
     return NAVIGATE_ROWS if task.navigate else EPISODE_ROWS
 
 
+def _waypoint(task: MazeTask, key: jax.Array, cell: jax.Array) -> jax.Array:
+    """Where an ant aims to get to this cell. It is the same throughout an episode."""
+    if task.navigate:
+        return task.maze.centre(cell)
+    key = jax.random.fold_in(key, cell[0] * task.maze.walls.shape[1] + cell[1])
+    return task.maze.centre(cell) + WAYPOINT_SPREAD * jax.random.uniform(key, (2,), minval=-1)
+
+
 def _maze_episode(
     env: AntMaze,
     task: MazeTask,
@@ -108,8 +120,7 @@ def _maze_episode(
         way_key, action_key = jax.random.split(key)
         xy, goal = state.observation[:2], drawn + maze.centre(cells[pick]) - maze.centre(maze.goal)
         ahead = journey.routes[pick if task.navigate else 0, *maze.cell_at(xy)]
-        waypoint = maze.centre(ahead) + (0 if task.navigate else jax.random.uniform(way_key, (2,)))
-        waypoint = jnp.where((ahead == cells[pick]).all(), goal, waypoint)
+        waypoint = jnp.where((ahead == cells[pick]).all(), goal, _waypoint(task, keys.shift, ahead))
         action = act(action_key, state.observation, waypoint - xy)
         arrived = jnp.linalg.norm(goal - xy) <= GOAL_RADIUS
         left = jnp.where(arrived, left.clip(max=linger), left)

@@ -120,9 +120,10 @@ class MazeTask(Task):
         return maze_blocks(env, self, act, data)
 
     def recipe_facts(self) -> dict[str, Any]:
-        from fastfocus.tasks.antmaze.collecting import guides
+        from fastfocus.tasks.antmaze.collecting import WAYPOINT_SPREAD, guides
 
-        return {"guided": True} if guides(self) else {}
+        facts: dict[str, Any] = {} if self.navigate else {"waypoint spread": WAYPOINT_SPREAD}
+        return facts | ({"guided": True} if guides(self) else {})
 
     def refusal_of(self, origin: str) -> str | None:
         if origin != "Minari":
