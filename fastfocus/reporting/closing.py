@@ -65,6 +65,15 @@ def _swept_values(results: Results, sheet: Sheet) -> list[str]:
     return _aligned([names, *rows[:_MOST_VARIANTS]]) + rest
 
 
+def _cvs(results: Results) -> dict[str, dict[int, float]]:
+    """By seed, at the checkpoints that --by-cv chose, or else at the last."""
+    chosen = [x for x in results.variants if isinstance(x.checkpoint, str)]
+    if chosen or not results.audits:
+        return {f"the {x.checkpoint}": results.start_cv(x) for x in chosen}
+    step = max(step for _, step in results.audits)
+    return {f"{step:,} updates": results.cv(step)}
+
+
 def _remarks(results: Results) -> Iterator[str]:
     if failed := sum(map(len, map(results.failures, results.variants))) or len(
         results.failures(None)
@@ -73,10 +82,9 @@ def _remarks(results: Results) -> Iterator[str]:
         yield FAILED_NOTE
     if results.variants and (online := results.config.online).steps < online.first_update:
         yield "Fine-tuning ended in its warm-up: no update was made, so any change is chance."
-    if results.audits:
-        step = max(step for _, step in results.audits)
-        cv = mean_of_finite(results.cv(step).values()).within(0, float("inf"))
-        verdict = f"{cv.text('.3f')} at {step:,} updates, {regime(cv.value)}"
+    for where, cvs in _cvs(results).items():
+        cv = mean_of_finite(cvs.values()).within(0, float("inf"))
+        verdict = f"{cv.text('.3f')} at {where}, {regime(cv.value)}"
         yield f"FOCUS audit CV ({results.definition}): {verdict}"
 
 

@@ -1,5 +1,7 @@
 """`finetune --by-cv`, from the choice of checkpoints to the report."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -36,8 +38,8 @@ def chosen(fork):
     return {(x["seed"], x["by_cv"]): x["checkpoint"] for x in fork.rows("pools")}
 
 
-def test_each_seed_starts_from_its_own_checkpoints_and_is_reported_by_them(copied):
-    assert finetune.main([str(copied.path), "--by-cv", "lowest", "highest", "--quiet"]) == 0
+def test_each_seed_starts_from_its_own_checkpoints_and_is_reported_by_them(copied, capsys):
+    assert finetune.main([str(copied.path), "--by-cv", "lowest", "highest"]) == 0
     (fork,), recorded = copied.forks(), cvs(copied)
     assert chosen(fork) == {
         (seed, name): end(own, key=own.get)
@@ -53,6 +55,7 @@ def test_each_seed_starts_from_its_own_checkpoints_and_is_reported_by_them(copie
     assert list(rows) == ["from 40", "from highest CV", "from lowest CV"]
     highest = np.mean([max(own.values()) for own in recorded.values()])
     assert rows["from highest CV"]["audit CV"].value == pytest.approx(highest, rel=1e-5)
+    assert re.search(rf"{highest:.3f} \[.*\] at the highest CV", capsys.readouterr().out)
 
     longer = fastfocus.finetune_run(resume=fork, online={"steps": 70}, quiet=True)
     assert chosen(longer) == chosen(fork) and longer.evaluations["step"].max() == 70
