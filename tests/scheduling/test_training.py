@@ -33,7 +33,7 @@ from tests.support import (
 def test_the_run_folder(unbroken):
     manifest = json.loads((unbroken.path / "manifest.json").read_text())
     assert (manifest["format_version"], manifest["config"]["physics"], manifest["precision"]) == (
-        5,
+        6,
         "mujoco",
         "float32",
     )
