@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,7 @@ from measuring import Result, markdown
 from fastfocus.config.settings import Data, TaskSettings
 from fastfocus.datasets.generating import Recipe
 from fastfocus.reporting.statistics import Estimate, mean, share
-from fastfocus.tasks.antmaze import collecting, walker
+from fastfocus.tasks.antmaze import walker
 from fastfocus.tasks.antmaze.ant import ACTION_SECONDS
 from fastfocus.tasks.antmaze.collecting import EPISODE_ROWS, next_cells
 from fastfocus.tasks.antmaze.env import overturned
@@ -27,8 +26,8 @@ from fastfocus.tasks.registry import find_task
 from fastfocus.tasks.rollouts import add_noise
 
 LINGER = 50
-# D4RL's waypoints lie in a square of 1 m.
-D4RL_SPREAD = 0.5
+# D4RL's waypoints lie in a square of 1 m, and its ants stay where they arrive.
+D4RL_RECIPE: dict[str, Any] = {"waypoint_spread": 0.5, "stay": EPISODE_ROWS}
 CROSSING_STEPS = 2000
 
 
@@ -59,7 +58,7 @@ class Episodes:
 
     observations: np.ndarray
     rewards: np.ndarray
-    # Whether it has been at the place that it heads for.
+    # Whether it has been at the place that it now heads for.
     arrived: np.ndarray
     # Whether the episode has this step. Shorter ones are padded with zeros.
     kept: np.ndarray
@@ -82,11 +81,13 @@ class Episodes:
         )
         observations, goals, kept = padded[..., :-4], padded[..., -4:-2], padded[..., -1] > 0
         there = kept & (np.linalg.norm(observations[..., :2] - goals, axis=-1) <= GOAL_RADIUS)
-        return cls(observations, padded[..., -2], there.cumsum(1) > 0, kept)
+        journey = 1 + np.diff(goals, axis=1, prepend=goals[:, :1]).any(-1).cumsum(1)
+        arrived = np.maximum.accumulate(there * journey, axis=1) == journey
+        return cls(observations, padded[..., -2], arrived, kept)
 
     def summary(self) -> Result:
-        kept, arrives, fallen = self.kept, self.arrived[:, -1], overturned(self.observations)
-        walking = (~self.arrived & ~fallen)[:, 1:]
+        kept, arrives, fallen = self.kept, self.arrived.max(1), overturned(self.observations)
+        walking = (kept & ~self.arrived & ~fallen)[:, 1:]
         speeds = np.linalg.norm(np.diff(self.observations[..., :2], axis=1), axis=-1)
         shares = {"loitering": self.arrived, "overturned": fallen, "rewarded": self.rewards}
         return {
@@ -137,7 +138,7 @@ def main(
     episodes: int = 300,
     walker_file: Path = SHIPPED_WALKER,
 ) -> None:
-    """Collects episodes with each policy in the same simulator, D4RL's with narrower waypoints.
+    """Collects episodes with each policy in the same simulator, D4RL's by its own recipe.
 
     Args:
         controller: An .npz of D4RL's policy: w0, b0, w1, b1, w_mean, b_mean, w_log_std, b_log_std.
@@ -154,9 +155,8 @@ def main(
             for label, linger in (("walker", None), (f"walker, linger {LINGER}", LINGER))
         }
         if controller:
-            with mock.patch.object(collecting, "WAYPOINT_SPREAD", D4RL_SPREAD):
-                theirs = Episodes.of(task, d4rl_collector(controller), episodes)
-            found["D4RL's policy"] = theirs.summary()
+            theirs = dataclasses.replace(task, **D4RL_RECIPE), d4rl_collector(controller)
+            found["D4RL's policy"] = Episodes.of(*theirs, episodes).summary()
         rows += [{"task": name, "collector": label} | row for label, row in found.items()]
     giant = {"task": "across OGBench's giant", "collector": "walker"}
     print(markdown([*rows, giant | crosses_giant(walker_file, episodes)]))

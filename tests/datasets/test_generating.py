@@ -12,7 +12,7 @@ import pytest
 import fastfocus
 from fastfocus.config.settings import Data
 from fastfocus.datasets import generating
-from fastfocus.tasks.antmaze import collecting, walker
+from fastfocus.tasks.antmaze import walker
 from fastfocus.tasks.registry import find_task
 from fastfocus.tasks.rollouts import random_collector
 from tests.support import HUNG_SECONDS, SAMPLE, command_line, tiny
@@ -22,10 +22,11 @@ from tests.support import HUNG_SECONDS, SAMPLE, command_line, tiny
 @pytest.mark.parametrize(
     ("name", "d4rl_rate"), [("umaze", 0.55), ("medium-play", 0.39), ("large-play", 0.40)]
 )
-def test_the_walker_arrives_at_least_as_often_as_d4rls_policy(name, d4rl_rate, monkeypatch):
+def test_the_walker_arrives_at_least_as_often_as_d4rls_policy(name, d4rl_rate):
     """With waypoints in a square of 1 m, as D4RL's policy had."""
-    monkeypatch.setattr(collecting, "WAYPOINT_SPREAD", 0.5)
-    task = dataclasses.replace(find_task(f"antmaze-{name}"), data_starts="S", data_goals="G")
+    task = dataclasses.replace(
+        find_task(f"antmaze-{name}"), data_starts="S", data_goals="G", waypoint_spread=0.5
+    )
     (block,) = generating.Recipe(task, Data(rows=20 * 1001), "d4rl", walker.collector()).blocks()
     assert block["rewards"].reshape(-1, 1001)[:20, : task.episode_steps].any(1).mean() >= d4rl_rate
     assert walker.SHIPPED_WALKER.stat().st_size < 1e6
@@ -42,6 +43,20 @@ def test_most_ants_arrive_and_some_stay_stuck_at_a_wall():
     walls = task.maze.centre(np.argwhere(task.maze.walls))
     gaps = np.linalg.norm(np.maximum(np.abs(stuck[:, None] - walls) - 2, 0), axis=-1).min(1)
     assert np.median(gaps) < 1
+
+
+@pytest.mark.slow
+def test_an_ant_heads_for_another_place_50_steps_after_it_arrives():
+    """IQL cannot learn medium-diverse from ants that loiter."""
+    task = find_task("antmaze-medium-diverse")
+    (block,) = generating.Recipe(task, Data(rows=8 * 1001), "d4rl", walker.collector()).blocks()
+    goals, xy = (block[key][:, :2].reshape(8, 1001, 2) for key in ("infos/goal", "observations"))
+    stays = []
+    for goal, there in zip(goals, np.linalg.norm(goals - xy, axis=-1) <= 0.5, strict=True):
+        changes = np.flatnonzero(np.diff(goal, axis=0).any(1)) + 1
+        stays += [len(x) - np.flatnonzero(x)[0] for x in np.split(there, changes)[:-1]]
+    # It stays longer only if it draws the same place again.
+    assert len(stays) >= 8 and min(stays) == np.median(stays) == 50
 
 
 @pytest.mark.slow
@@ -125,7 +140,10 @@ def test_the_cache_key_covers_all_that_makes_the_rows():
         }.items()
     ]
     changes += [{}, {"goal": "wsrl"}, {"collector": random_collector(8)}]
-    changes += [{"task": dataclasses.replace(base.task, maze=find_task("antmaze-large-play").maze)}]
+    changes += [
+        {"task": dataclasses.replace(base.task, **change)}
+        for change in ({"maze": find_task("antmaze-large-play").maze}, {"waypoint_spread": 1})
+    ]
     assert len(
         {generating.cache_path(dataclasses.replace(base, **change)) for change in changes}
     ) == len(changes)

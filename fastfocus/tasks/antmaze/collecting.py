@@ -21,13 +21,9 @@ from fastfocus.tasks.environment import EnvState
 from fastfocus.tasks.interface import Act
 from fastfocus.tasks.rollouts import row_of
 
-# D4RL's episodes run this long whatever happens, so ants loiter and lie on their backs.
+# D4RL's episodes run this long whatever happens.
 EPISODE_ROWS = 1001
 NAVIGATE_ROWS = 501
-# In D4RL's recipe, the most that a waypoint is off its cell's centre along each axis, in metres. A
-# cell reaches 2, so some ants run into walls and some stay stuck, as those of D4RL's clumsier
-# collector do. With no such rows, IQL's value rises towards any wall that has the goal behind it.
-WAYPOINT_SPREAD = 2.5
 _MOVES = np.array([(0, 0), *NEIGHBOURS])
 # In cells of floor. D4RL's largest has 46.
 _LARGE_MAZE = 100
@@ -45,6 +41,14 @@ def next_cells(maze: Maze, goal: np.ndarray) -> np.ndarray:
 def guides(task: MazeTask) -> bool:
     """Whether every tenth ant starts near the goal and heads for it. In a large maze few would."""
     return bool((~task.maze.walls).sum() > _LARGE_MAZE)
+
+
+def moves_on(task: MazeTask) -> bool:
+    """Whether an ant that has arrived goes on to another place.
+
+    In a large maze it does not: the routes to all of its places would not fit in memory.
+    """
+    return not guides(task) and len(_places(task, task.data_goals)) > 1
 
 
 def _places(task: MazeTask, marks: str) -> np.ndarray:
@@ -70,10 +74,15 @@ class _Keys(NamedTuple):
 
 class _Journey(NamedTuple):
     active: jax.Array
-    # The cell that it starts in, and which of the task's data goals it first heads for.
+    # The cell that it starts in, and which of the `_Destinations` it first heads for.
     start: jax.Array
     first: jax.Array
-    # The `next_cells` towards each of those goals if it navigates, and otherwise only the first.
+
+
+class _Destinations(NamedTuple):
+    """The cells that a block of episodes heads for, and the `next_cells` towards each."""
+
+    cells: jax.Array
     routes: jax.Array
 
 
@@ -86,7 +95,7 @@ def _waypoint(task: MazeTask, key: jax.Array, cell: jax.Array) -> jax.Array:
     if task.navigate:
         return task.maze.centre(cell)
     key = jax.random.fold_in(key, cell[0] * task.maze.walls.shape[1] + cell[1])
-    return task.maze.centre(cell) + WAYPOINT_SPREAD * jax.random.uniform(key, (2,), minval=-1)
+    return task.maze.centre(cell) + task.waypoint_spread * jax.random.uniform(key, (2,), minval=-1)
 
 
 def _maze_episode(
@@ -97,12 +106,13 @@ def _maze_episode(
     file_goal: jax.Array,
     keys: _Keys,
     journey: _Journey,
+    destinations: _Destinations,
 ) -> dict[str, jax.Array]:
     """One episode. Rewards are for `file_goal`, not for where the ant heads.
 
-    In D4RL's recipe the ant heads for one place. To navigate, it heads for cells' exact centres,
-    and for a new one on each arrival. The episode ends `linger` steps after the first arrival, and
-    the column "kept" marks the rows up to then.
+    The ant heads for a new place `task.stay` steps after each arrival. To navigate, it does so at
+    once, and heads for cells' exact centres. The episode ends `linger` steps after the first
+    arrival, and the column "kept" marks the rows up to then.
     """
     maze, state = task.maze, env.reset(keys.reset)
     if task.data_starts != "S":
@@ -110,28 +120,31 @@ def _maze_episode(
         xy = maze.centre(journey.start) + shift
         state = state.replace(observation=state.observation.at[:2].set(xy))
     state = state.replace(hidden=state.hidden.replace(goal=file_goal))
-    cells, drawn = jnp.asarray(_places(task, task.data_goals)), env.draw_goal(keys.goal)
+    (cells, routes), drawn = destinations, env.draw_goal(keys.goal)
+    rows, stay = episode_rows(task), 1 if task.navigate else task.stay
+    never = jnp.asarray(rows + 1)
 
-    # The state, how many rows the episode has left, and which of `cells` the ant heads for.
-    Carry = tuple[EnvState, jax.Array, jax.Array]
+    # The state; the rows left in the episode; which of `cells` the ant heads for, and for how long.
+    Carry = tuple[EnvState, jax.Array, jax.Array, jax.Array]
 
     def step(carry: Carry, key: jax.Array) -> tuple[Carry, dict[str, jax.Array]]:
-        state, left, pick = carry
+        state, left, pick, wait = carry
         way_key, action_key = jax.random.split(key)
         xy, goal = state.observation[:2], drawn + maze.centre(cells[pick]) - maze.centre(maze.goal)
-        ahead = journey.routes[pick if task.navigate else 0, *maze.cell_at(xy)]
+        ahead = routes[pick, *maze.cell_at(xy)]
         waypoint = jnp.where((ahead == cells[pick]).all(), goal, _waypoint(task, keys.shift, ahead))
         action = act(action_key, state.observation, waypoint - xy)
         arrived = jnp.linalg.norm(goal - xy) <= GOAL_RADIUS
         left = jnp.where(arrived, left.clip(max=linger), left)
-        if task.navigate:
-            pick = jnp.where(arrived, jax.random.randint(way_key, (), 0, len(cells)), pick)
+        if moves_on(task):
+            wait = jnp.where(arrived, wait.clip(max=stay), wait) - 1
+            another = jax.random.randint(way_key, (), 0, len(cells)), never
+            pick, wait = select(wait == 0, another, (pick, wait))
         after = env.step(state, action, left > 0)
         marks = {"infos/goal": goal, "timeouts": left == 1, "kept": left > 0}
-        return (after, left - 1, pick), row_of(state, action, after) | marks
+        return (after, left - 1, pick, wait), row_of(state, action, after) | marks
 
-    rows = episode_rows(task)
-    start = state, jnp.where(journey.active, rows, 0), journey.first
+    start = state, jnp.where(journey.active, rows, 0), journey.first, never
     return jax.lax.scan(step, start, jax.random.split(keys.steps, rows))[1]
 
 
@@ -160,22 +173,24 @@ def maze_blocks(env: AntMaze, task: MazeTask, act: Act, data: Data) -> Iterator[
         return select(guided, to_goal, drawn)
 
     @jax.jit
-    @jax.vmap
-    def block(number: jax.Array, journey: _Journey) -> dict[str, jax.Array]:
+    @functools.partial(jax.vmap, in_axes=(0, 0, None))
+    def block(number: jax.Array, journey: _Journey, to: _Destinations) -> dict[str, jax.Array]:
         file_goal, keys = (
             env.draw_goal(key_for(data.seed, Stream.DATA)),
             _Keys.of(data.seed, number),
         )
-        return _maze_episode(env, task, act, linger, file_goal, keys, journey)
+        return _maze_episode(env, task, act, linger, file_goal, keys, journey, to)
 
     first = rows = 0
     while rows < data.rows:
         numbers = np.arange(first, first + size)
         cells, picks = jax.device_get(ends(numbers))
-        # Only the routes that these episodes need: all of a large maze's would not fit in memory.
-        needed = [range(len(goals)) if task.navigate else [pick] for pick in picks.tolist()]
-        routes = np.array([list(map(route, own)) for own in needed])
-        columns = jax.device_get(block(numbers, _Journey(numbers < episodes, cells, picks, routes)))  # type: ignore[arg-type]
+        if moves_on(task):
+            needed = np.arange(len(goals))
+        else:
+            needed, picks = picks, np.arange(size)
+        to = _Destinations(goals[needed], np.array([route(pick) for pick in needed.tolist()]))  # type: ignore[arg-type]
+        columns = jax.device_get(block(numbers, _Journey(numbers < episodes, cells, picks), to))  # type: ignore[arg-type]
         kept = columns.pop("kept")
         yield {name: column[kept] for name, column in columns.items()}
         first, rows = first + size, rows + kept.sum()

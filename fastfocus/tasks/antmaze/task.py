@@ -46,6 +46,13 @@ class MazeTask(Task):
     fixed_goal: bool = False
     # Its data heads for a new cell on each arrival, like OGBench's `navigate`.
     navigate: bool = False
+    # Otherwise, the most that a waypoint is off its cell's centre along each axis, in metres. A
+    # cell reaches 2, so some ants run into walls and stay stuck, as those of D4RL's clumsier
+    # collector do. With no such rows, IQL's value rises towards a wall with the goal behind it.
+    waypoint_spread: float = 2.5
+    # The steps from an ant's arrival until it heads for another place. D4RL's ants stay for the
+    # rest of the episode; IQL, trained on such rows of our walker, stalls where they loiter.
+    stay: int = 50
 
     settings_used: ClassVar[tuple[str, ...]] = ("physics", "task.goal", "data.linger")
     ends_at_goal = True
@@ -72,7 +79,8 @@ class MazeTask(Task):
 
     def describe(self) -> dict[str, Any]:
         fields = super().describe() | {"maze": list(self.maze.rows)}
-        return {name: x for name, x in fields.items() if x is not False}
+        defaults = {field.name: field.default for field in dataclasses.fields(MazeTask)}
+        return {name: x for name, x in fields.items() if (name, x) not in defaults.items()}
 
     def build_env(self, rules: TaskSettings, physics: str = "auto", threads: int = 0) -> "AntMaze":
         from fastfocus.physics.engines import make_engine
@@ -120,9 +128,13 @@ class MazeTask(Task):
         return maze_blocks(env, self, act, data)
 
     def recipe_facts(self) -> dict[str, Any]:
-        from fastfocus.tasks.antmaze.collecting import WAYPOINT_SPREAD, guides
+        from fastfocus.tasks.antmaze.collecting import guides, moves_on
 
-        facts: dict[str, Any] = {} if self.navigate else {"waypoint spread": WAYPOINT_SPREAD}
+        if self.navigate:
+            return {}
+        facts: dict[str, Any] = {"waypoint spread": self.waypoint_spread}
+        if moves_on(self):
+            facts["stay"] = self.stay
         return facts | ({"guided": True} if guides(self) else {})
 
     def refusal_of(self, origin: str) -> str | None:
