@@ -9,6 +9,8 @@ import scipy.special
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fastfocus.config import needs
+from fastfocus.config.loading import settings_where
 from fastfocus.config.settings import Road
 from fastfocus.config.variants import at_point
 from fastfocus.reporting import statistics
@@ -21,8 +23,6 @@ from fastfocus.runs.lane import Lane, Variant
 DRAWN = 4
 _POINTS = 12
 UNIFORM = "acts as uniform"
-# Swept settings that `uniform` does not read.
-_BANDITS_OWN = ("road.exploration=", "road.window=", "road.kappa=")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +107,8 @@ def verdict(lanes: Sequence[History], arms: np.ndarray) -> str:
 
 def _minus_uniform(results: Results, road: Variant) -> statistics.Estimate | None:
     """Lanes of `uniform` serve for every value of the bandit's own settings."""
-    shared = " ".join(x for x in road.sweep.split() if not x.startswith(_BANDITS_OWN))
+    own = settings_where(results.config, lambda declared: declared.needs is needs.BANDIT)
+    shared = " ".join(x for x in road.sweep.split() if x.partition("=")[0] not in own)
     for sweep in (road.sweep, shared):
         if comparable(results, road, uniform := road._replace(mixing="uniform", sweep=sweep)):
             return results.measure.difference(results.final(road), results.final(uniform))

@@ -1,6 +1,7 @@
 """Tables that compare ways of fine-tuning: FOCUS's Table 2, and ROAD's Table 1."""
 
 import collections
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -81,22 +82,25 @@ def comparable(results: Results, variant: Variant, other: Variant) -> bool:
     return variant != other and results.last_step(variant) == results.last_step(other) > 0
 
 
+def with_controls(results: Results, control: str) -> Iterator[tuple[Variant, Variant]]:
+    """Each variant, and the same with the pool `control`. `all` is itself only ever a control."""
+    for variant in results.variants:
+        other = variant._replace(pool=control)
+        if variant.pool != "all" and comparable(results, variant, other):
+            yield variant, other
+
+
 def _pairs(results: Results, variant: Variant, other: Variant) -> int:
     return len(results.final(variant).keys() & results.final(other).keys())
 
 
 def against(results: Results, control: str, burn_in: int) -> Sheet | None:
     rows: list[Row] = []
-    for variant in results.variants:
-        baseline = variant._replace(pool=control)
-        if variant.pool != "all" and comparable(results, variant, baseline):
-            own, theirs = (transfers(results, each, burn_in) for each in (variant, baseline))
-            changes = {name: results.measure.difference(own[name], theirs[name]) for name in own}
-            counts = {
-                "at step": results.last_step(variant),
-                "pairs": _pairs(results, variant, baseline),
-            }
-            rows.append({"variant": results.label(variant), **changes, **counts})
+    for variant, other in with_controls(results, control):
+        own, theirs = (transfers(results, each, burn_in) for each in (variant, other))
+        changes = {name: results.measure.difference(own[name], theirs[name]) for name in own}
+        counts = {"at step": results.last_step(variant), "pairs": _pairs(results, variant, other)}
+        rows.append({"variant": results.label(variant), **changes, **counts})
     if not rows:
         return None
     note = f"{INTERVAL_NOTE} Not corrected for the number of comparisons."

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastfocus.reporting import statistics
-from fastfocus.reporting.comparisons import CONTROLS, comparable, transfers
+from fastfocus.reporting.comparisons import transfers, with_controls
 from fastfocus.reporting.results import Results
 from fastfocus.reporting.sheet import INTERVAL_NOTE, Sheet
 from fastfocus.reporting.statistics import Sample
@@ -33,12 +33,10 @@ Pairs = Mapping[int, Mapping[int, Pair]]
 Gains = Mapping[str, Pairs]
 
 
-def gains(results: Results, burn_in: int, control: str = "all") -> Gains:
+def gains(results: Results, burn_in: int, control: str) -> Gains:
     found: dict[str, dict[int, dict[int, Pair]]] = collections.defaultdict(dict)
     ways = {(variant.mixing, variant.sweep) for variant in results.variants}
-    for variant in results.variants:
-        if not comparable(results, variant, other := variant._replace(pool=control)):
-            continue
+    for variant, other in with_controls(results, control):
         own, theirs = (transfers(results, each, burn_in)["AUC"] for each in (variant, other))
         name = ", ".join(filter(None, variant[1:] if len(ways) > 1 else [variant.pool]))
         cvs = results.start_cv(variant)
@@ -82,13 +80,12 @@ def _over_checkpoints(results: Results, pairs: Pairs) -> Row:
     }
 
 
-def table(results: Results, burn_in: int) -> Sheet | None:
+def table(results: Results, by_control: Mapping[str, Gains]) -> Sheet | None:
     """Only where seeds were fine-tuned from several checkpoints."""
     rows = [
         {"pool": name, "minus": control} | _over_checkpoints(results, pairs)
-        for control in CONTROLS
-        for name, pairs in gains(results, burn_in, control).items()
-        if name.partition(",")[0] != "all"
+        for control, found in by_control.items()
+        for name, pairs in found.items()
     ]
     if not any(row["checkpoints"] > row["seeds"] for row in rows):
         return None

@@ -68,12 +68,12 @@ def _runs_table(results: Results) -> Sheet:
 
 def _pools(results: Results, burn_in: int) -> Contents:
     yield comparisons.transfer_table(results, burn_in)
-    if paired := comparisons.against(results, "all", burn_in):
-        yield paired
-        note = f"{paired.note} At most {audit_figures.DIFFERENCES} rows are drawn."
-        yield Picture("differences", "Paired differences", audit_figures.differences(paired), note)
-    yield comparisons.against(results, "random", burn_in)
-    yield pool_gains.table(results, burn_in)
+    for control in comparisons.CONTROLS:
+        yield (paired := comparisons.against(results, control, burn_in))
+        if paired and control == "all":
+            note = f"{paired.note} At most {audit_figures.DIFFERENCES} rows are drawn."
+            figure = audit_figures.differences(paired)
+            yield Picture("differences", "Paired differences", figure, note)
 
 
 def _mixing(results: Results) -> Contents:
@@ -90,7 +90,7 @@ def _mixing(results: Results) -> Contents:
         yield Picture("arms", "The bandit's arms", bandit.figure(results, pulls), note)
 
 
-def _audit(results: Results, burn_in: int) -> Contents:
+def _audit(results: Results, over_all: pool_gains.Gains) -> Contents:
     rows = [
         audit_tables.checkpoint_row(
             seed, step, audit, results.metric, results.at(None, step).get(seed)
@@ -108,7 +108,7 @@ def _audit(results: Results, burn_in: int) -> Contents:
     yield audit_tables.over_seeds(rows, results.measure, results.definition)
     yield audit_tables.turnover(results.audits, results.definition)
     if ranked := ranking.checkpoints(results):
-        gains = pool_gains.audited(pool_gains.gains(results, burn_in))
+        gains = pool_gains.audited(over_all)
         title, note = "Does the ranking mean anything?", "A dot is one checkpoint of one seed."
         yield Picture("ranking-checks", title, ranking.figure(ranked, gains), note)
         yield ranking.table(results, ranked)
@@ -132,13 +132,16 @@ def _in_full(results: Results, reading: Reading) -> Contents:
     yield summaries.summary(results)
     note = f"{reading.note} Thin lines are seeds."
     yield Picture("curves", "Learning curves", curves.overview(results, reading.smooth), note)
-    yield from _pools(results, reading.first_step(results))
+    burn_in = reading.first_step(results)
+    gains = {x: pool_gains.gains(results, burn_in, x) for x in comparisons.CONTROLS}
+    yield from _pools(results, burn_in)
+    yield pool_gains.table(results, gains)
     yield from _mixing(results)
     yield summaries.each_seed(results)
     yield lane_histories.failures(results, results.rows("training"))
     yield from lane_histories.pictures(results)
     if results.audits:
-        yield from _audit(results, reading.first_step(results))
+        yield from _audit(results, gains["all"])
     yield from _episodes(results)
 
 

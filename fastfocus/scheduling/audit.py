@@ -1,6 +1,6 @@
 """Audits a wave of lanes, and turns the result into table rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,6 +16,13 @@ from fastfocus.runs.snapshots import Snapshot
 from fastfocus.runs.tables import AUDIT_FIGURES, Row
 from fastfocus.scheduling.job import Job
 from fastfocus.scheduling.stopping import pieces
+
+
+def recorded(rows: Iterable[Row], saved: Iterable[Snapshot]) -> dict[Snapshot, Audit]:
+    """The audits of those snapshots that these rows of audit.csv hold."""
+    audits = Audit.from_rows(rows, "seed", "offline_sweep", "step")
+    keys = {each: (each.lane.seed, each.lane.offline_sweep, each.step) for each in saved}
+    return {each: audits[key] for each, key in keys.items() if key in audits}
 
 
 class Auditor:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from fastfocus.config.settings import Config
 from fastfocus.errors import InputError
-from fastfocus.focus.footprints import Audit
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.snapshots import Snapshot, Source
+from fastfocus.scheduling.audit import recorded
 
 
 def _recorded_cvs(source: Source, config: Config) -> dict[Snapshot, float]:
@@ -23,9 +23,8 @@ def _recorded_cvs(source: Source, config: Config) -> dict[Snapshot, float]:
             f"--by-cv chooses by the audit of {source.path}, whose definition is {own}. Leave out "
             "--focus.definition, or name the steps with --checkpoints."
         )
-    audits = Audit.from_rows(source.run.rows("audit"), "seed", "offline_sweep", "step")
-    found = {x: audits.get((x.lane.seed, x.lane.offline_sweep, x.step)) for x in source.snapshots}
-    return {x: float(one.cv) for x, one in found.items() if one and len(one.gap) == config.heads}
+    audits = recorded(source.run.rows("audit"), source.snapshots)
+    return {x: float(one.cv) for x, one in audits.items() if len(one.gap) == config.heads}
 
 
 def chosen_by_cv(

@@ -3,13 +3,12 @@
 import collections
 from collections.abc import Iterator, Sequence
 
-from fastfocus.focus.footprints import Audit
 from fastfocus.lanes.processes import barrier, on_leader
 from fastfocus.randomness import Stream
 from fastfocus.runs.lane import Lane
 from fastfocus.runs.snapshots import Snapshot
 from fastfocus.runs.tables import Row
-from fastfocus.scheduling.audit import Auditor
+from fastfocus.scheduling.audit import Auditor, recorded
 from fastfocus.scheduling.evaluation import Evaluator, path_rows
 from fastfocus.scheduling.job import Job
 from fastfocus.scheduling.offline import OfflinePhase
@@ -90,14 +89,8 @@ def evaluate_starts(job: Job, saved: Sequence[Snapshot]) -> None:
 
 def finetune(job: Job, plan: Plan, saved: Sequence[Snapshot]) -> None:
     barrier()  # The audit is on disk.
-    audits = Audit.from_rows(job.run.table("audit").read(), "seed", "offline_sweep", "step")
-    starts = {
-        (each.lane, each.step): (
-            each,
-            audits.get((each.lane.seed, each.lane.offline_sweep, each.step)),
-        )
-        for each in saved
-    }
+    audits = recorded(job.run.table("audit").read(), saved)
+    starts = {(each.lane, each.step): (each, audits.get(each)) for each in saved}
     waves = _waves(job, plan, "online")
     phases = [(wave, OnlinePhase(job, wave.layout, wave.lanes, starts)) for wave in waves]
     run_waves(job, "Fine-tuning", "steps", phases)

@@ -94,7 +94,7 @@ def test_the_ranking_and_its_gain(unbroken):
     (row,) = ranking.table(results, ranking.checkpoints(results)).rows
     assert (row["margin, %"].value, row["its error, %"]) == pytest.approx((25, 12.5))
     assert row["seeds with a clear edge"] == "2 of 4"
-    (row,) = pool_gains.slope_table(results, pool_gains.gains(results, 0)).rows
+    (row,) = pool_gains.slope_table(results, pool_gains.gains(results, 0, "all")).rows
     assert row["gain for each 0.1 of CV"] == pytest.approx([0.1] * 3)
 
 
@@ -124,12 +124,14 @@ def test_gains_are_averaged_within_a_seed_and_set_beside_its_cv(unbroken):
             for head in range(4)
         ]
     )
-    rows = {(x["pool"], x["minus"]): x for x in pool_gains.table(merged([run]), 0).rows}
+    results = merged([run])
+    gains = {x: pool_gains.gains(results, 0, x) for x in comparisons.CONTROLS}
+    rows = {(x["pool"], x["minus"]): x for x in pool_gains.table(results, gains).rows}
     assert list(rows) == [("random", "all"), ("low", "all"), ("low", "random")]
     assert [x["gain in AUC"].value for x in rows.values()] == pytest.approx([-0.05, 0.125, 0.175])
     ends = scipy.stats.ttest_1samp(gained, 0).confidence_interval()
     assert rows["low", "all"]["highest CV minus lowest"] == pytest.approx((0.25, *ends))
-    paired = comparisons.against(merged([run]), "random", 0).rows
+    paired = comparisons.against(results, "random", 0).rows
     assert {x["variant"]: x["AUC"].value for x in paired} == pytest.approx(
         {"from highest CV, low": 0.3, "from lowest CV, low": 0.05}
     )
