@@ -129,7 +129,7 @@ def of_run(each: Sequence[Results], smooth: int = 1) -> Figure:
     first = each[0]
     if len(each) == 1:
         return overview(first, smooth)
-    variants = [None, *first.variants[:_MOST_PANELS]]
+    variants = [*[None] * (not first.only_chosen_checkpoints), *first.variants[:_MOST_PANELS]]
     figure, axes = panels(len(variants), sharey=True)
     for panel, variant in zip(axes, variants, strict=True):
         for number, results in enumerate(each[:MOST_LINES]):
@@ -157,14 +157,16 @@ def of_run(each: Sequence[Results], smooth: int = 1) -> Figure:
 def overview(results: Results, smooth: int = 1) -> Figure:
     """Pretraining, then each variant. `smooth` averages that many evaluations."""
     groups = facets(results, results.variants)
-    figure, axes = panels(1 + len(groups), sharey=True)
+    pretraining = int(not results.only_chosen_checkpoints)
+    figure, axes = panels(pretraining + len(groups), sharey=True)
 
     curves = functools.partial(from_the_start, results, smooth)
-    draw(axes[0], curves(None), results.measure.estimate, True, Look("#444444"), None)
-    axes[0].set_title("Pretraining")
-    axes[0].set_xlim(0, 1.04 * max([1, *(max(own) for own in results.curves(None).values())]))
-    step_axis(axes[0], "Offline updates")
-    _draw_facets(axes[1:], groups, curves, results.measure.estimate, results.looks.get)
+    if pretraining:
+        draw(axes[0], curves(None), results.measure.estimate, True, Look("#444444"), None)
+        axes[0].set_title("Pretraining")
+        axes[0].set_xlim(0, 1.04 * max([1, *(max(own) for own in results.curves(None).values())]))
+        step_axis(axes[0], "Offline updates")
+    _draw_facets(axes[pretraining:], groups, curves, results.measure.estimate, results.looks.get)
     label_rows(axes, METRIC_NAMES[results.metric])
     if results.metric == "success":
         axes[0].set_ylim(-0.03, 1.03)

@@ -135,6 +135,14 @@ class Results:
         variants = filter(None, self._planned)
         return sorted(variants, key=lambda x: (isinstance(x.checkpoint, str), x.checkpoint))
 
+    @property
+    def only_chosen_checkpoints(self) -> bool:
+        """Whether it holds `--by-cv` lanes without their pretraining run.
+
+        A step of pretraining then has only the seeds that chose it, and their mean would mislead.
+        """
+        return not self.planned(None) and any(isinstance(x.checkpoint, str) for x in self.variants)
+
     @functools.cached_property
     def _by_step(self) -> dict[Variant | None, dict[int, dict[int, Sample]]]:
         found: dict[Variant | None, dict[int, dict[int, Sample]]] = collections.defaultdict(dict)

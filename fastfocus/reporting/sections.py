@@ -23,6 +23,7 @@ from fastfocus.reporting.preamble import departures
 from fastfocus.reporting.results import Results
 from fastfocus.reporting.sheet import Sheet
 from fastfocus.reporting.style import Picture
+from fastfocus.runs.tables import Row
 
 _MOST_VIDEOS = 4
 Contents = Iterator[Content | None]
@@ -90,13 +91,7 @@ def _mixing(results: Results) -> Contents:
         yield Picture("arms", "The bandit's arms", bandit.figure(results, pulls), note)
 
 
-def _audit(results: Results, over_all: pool_gains.Gains) -> Contents:
-    rows = [
-        audit_tables.checkpoint_row(
-            seed, step, audit, results.metric, results.at(None, step).get(seed)
-        )
-        for (seed, step), audit in results.audits.items()
-    ]
+def _over_checkpoints(results: Results, rows: list[Row]) -> Contents:
     title = "Heterogeneity over checkpoints (FOCUS's Figure 1a)"
     yield Picture(
         "heterogeneity", title, audit_figures.heterogeneity(results), "Thin lines are seeds."
@@ -107,6 +102,17 @@ def _audit(results: Results, over_all: pool_gains.Gains) -> Contents:
     )
     yield audit_tables.over_seeds(rows, results.measure, results.definition)
     yield audit_tables.turnover(results.audits, results.definition)
+
+
+def _audit(results: Results, over_all: pool_gains.Gains) -> Contents:
+    rows = [
+        audit_tables.checkpoint_row(
+            seed, step, audit, results.metric, results.at(None, step).get(seed)
+        )
+        for (seed, step), audit in results.audits.items()
+    ]
+    if not results.only_chosen_checkpoints:
+        yield from _over_checkpoints(results, rows)
     if ranked := ranking.checkpoints(results):
         gains = pool_gains.audited(over_all)
         title, note = "Does the ranking mean anything?", "A dot is one checkpoint of one seed."
@@ -160,6 +166,8 @@ def _notices(results: Results, changed: list[str], items: Sequence[Sheet]) -> li
         and f"Not finished: {', '.join(unfinished)}. Each row states its own step and seeds.",
         *(bandit.notice(sheet) for sheet in items if sheet.name == "bandit"),
         not results.config.heads and "This learner has no critic ensemble, so there is no audit.",
+        results.only_chosen_checkpoints
+        and "It has only the checkpoints that --by-cv chose. Report their run to see pretraining.",
         len(results.seeds) == 1 and "There is one seed, so there are no intervals.",
         results.repeated
         and f"{results.repeated} lanes are in more than one run. Each counts once.",

@@ -1,6 +1,7 @@
 """`finetune --by-cv`, from the choice of checkpoints to the report."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -56,6 +57,10 @@ def test_each_seed_starts_from_its_own_checkpoints_and_is_reported_by_them(copie
     highest = np.mean([max(own.values()) for own in recorded.values()])
     assert rows["from highest CV"]["audit CV"].value == pytest.approx(highest, rel=1e-5)
     assert re.search(rf"{highest:.3f} \[.*\] at the highest CV", capsys.readouterr().out)
+
+    (alone,) = fastfocus.write_report(fork, out="alone").sections
+    assert any("only the checkpoints that --by-cv chose" in x for x in alone.notices)
+    assert Path("alone/curves.pdf").exists() and not Path("alone/heterogeneity.pdf").exists()
 
     longer = fastfocus.finetune_run(resume=fork, online={"steps": 70}, quiet=True)
     assert chosen(longer) == chosen(fork) and longer.evaluations["step"].max() == 70
