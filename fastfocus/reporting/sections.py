@@ -167,7 +167,7 @@ def _notices(results: Results, changed: list[str], items: Sequence[Sheet]) -> li
         *(bandit.notice(sheet) for sheet in items if sheet.name == "bandit"),
         not results.config.heads and "This learner has no critic ensemble, so there is no audit.",
         results.only_chosen_checkpoints
-        and "It has only the checkpoints that --by-cv chose. Report their run to see pretraining.",
+        and "It has only the checkpoints that --by-cv chose, so pretraining is not drawn here.",
         len(results.seeds) == 1 and "There is one seed, so there are no intervals.",
         results.repeated
         and f"{results.repeated} lanes are in more than one run. Each counts once.",
